@@ -1,0 +1,15 @@
+"""The error that bad data raises."""
+
+from collections.abc import Sequence
+
+
+class DataError(ValueError):
+    """The data cannot be used as it is. The message names the file, row or class."""
+
+
+def listing(items: Sequence[object], limit: int = 10) -> str:
+    """The first `limit` items, one per indented line, and how many were left out."""
+    lines = [f"\n  {item}" for item in items[:limit]]
+    if len(items) > limit:
+        lines.append(f"\n  ... and {len(items) - limit:,} more")
+    return "".join(lines)

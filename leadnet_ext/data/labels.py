@@ -1,0 +1,58 @@
+"""One or several label columns, as integer codes with their names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+MISSING = -1
+
+
+def natural_key(text: str) -> tuple[list[str | int], str]:
+    """Sorts `img2` before `img10`."""
+    parts = re.split(r"([0-9]{1,18})", text)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """`codes[r, a]` indexes `classes[a]`, the class names of `columns[a]`; -1 is missing."""
+
+    codes: Tensor
+    columns: tuple[str, ...]
+    classes: tuple[tuple[str, ...], ...]
+
+    @classmethod
+    def from_names(cls, columns: Mapping[str, Sequence[str]]) -> "Labels":
+        """From each column's text, row by row. Only the empty string is missing."""
+        classes, codes = [], []
+        for values in columns.values():
+            names = tuple(sorted(set(values) - {""}, key=natural_key))
+            code = {name: index for index, name in enumerate(names)} | {"": MISSING}
+            classes.append(names)
+            codes.append(np.fromiter(map(code.__getitem__, values), np.int64, len(values)))
+        return cls(torch.from_numpy(np.stack(codes, axis=1)), tuple(columns), tuple(classes))
+
+    @classmethod
+    def from_codes(cls, codes: Tensor | np.ndarray) -> "Labels":
+        """From integers `[R]` or `[R, A]`; negative ones are missing."""
+        table = np.asarray(codes.cpu() if isinstance(codes, Tensor) else codes)
+        if table.dtype.kind not in "iu" or table.ndim not in (1, 2):
+            raise TypeError(
+                f"labels must be integers [R] or [R, A], got {table.dtype} {table.shape}"
+            )
+        table = (table[:, None] if table.ndim == 1 else table).astype(np.int64)
+        names = [f"label{a}" for a in range(table.shape[1])] if table.shape[1] > 1 else ["label"]
+        classes = tuple(tuple(map(str, range(top + 1))) for top in table.max(0, initial=MISSING))
+        return cls(torch.from_numpy(table.clip(MISSING)), tuple(names), classes)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def names(self, column: int = 0) -> list[str]:
+        """Each row's class name in one column; the empty string where it is missing."""
+        names = (*self.classes[column], "")
+        return [names[code] for code in self.codes[:, column].tolist()]
