@@ -1,0 +1,1 @@
+"""LeadNet for PyTorch."""

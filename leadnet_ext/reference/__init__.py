@@ -1,0 +1,29 @@
+"""A plain PyTorch twin of each op, under the same name and signature.
+
+The twins state the formulas. They also serve higher-order gradients, ``torch.func`` transforms
+and devices without a kernel.
+"""
+
+from .attribute import (
+    attribute_logits,
+    attribute_similarity,
+    mapped_logits,
+    mapped_similarity,
+)
+from .attribute_call import map_rows
+from .classes import class_indices, prototypes
+from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
+
+__all__ = [
+    "attribute_logits",
+    "attribute_similarity",
+    "class_indices",
+    "map_rows",
+    "mapped_logits",
+    "mapped_similarity",
+    "mine_triplets",
+    "mine_triplets_from_distances",
+    "prototypes",
+    "triplet_loss",
+    "triplet_pool",
+]

@@ -1,0 +1,155 @@
+"""Checks a call of an attribute op and puts it in the one form that kernel and twin take."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from . import checks
+from .dropout import draw_seed
+from .numerics import autocasting, promoted
+
+METRICS = ("cosine", "projection", "sqeuclidean")
+FUSIONS = ("per_attribute", "paper", "sum")
+NO_FUSION = len(FUSIONS)
+
+
+class AttributeCall(NamedTuple):
+    """The arguments of `leadnet::attribute`, in the order of its schema."""
+
+    query: Tensor
+    key: Tensor
+    scale: Tensor | None
+    shift: Tensor | None
+    kappa_query: Tensor | None
+    kappa_key: Tensor | None
+    bias: Tensor | None
+    tau: Tensor | None
+    log_context: Tensor | None
+    temperature: Tensor | None
+    seed: Tensor | None
+    mapped: bool
+    metric: int
+    fusion: int
+    fixed_temperature: float
+    dropout_p: float
+
+    @property
+    def operands(self) -> tuple:
+        """The tensors that decide the result's dtype; a 0-d temperature does not."""
+        return self[:9]
+
+
+def map_rows(rows: Tensor, weight: Tensor) -> Tensor:
+    """Map rows into each attribute space: `[..., R, D]`, `[C, D, E]` -> `[..., R, C, E]`."""
+    if len(checks.tensor("rows", rows)) < 2:
+        raise checks.bad_shape("rows", "[..., R, D]", rows.shape)
+    c, e = _check_weight(weight, rows)
+    return _matmul(rows, _side_by_side(weight)).unflatten(-1, (c, e))
+
+
+def _check_weight(weight: Tensor, rows: Tensor) -> tuple[int, int]:
+    shape = checks.tensor("weight", weight, rows)
+    if len(shape) != 3 or shape[1] != rows.shape[-1]:
+        raise checks.bad_shape("weight", f"[C, D, E] with D = {rows.shape[-1]}", shape)
+    return shape[0], shape[2]
+
+
+def _side_by_side(weight: Tensor) -> Tensor:
+    """`[C, D, E]` -> `[D, C * E]`, so that one GEMM serves every attribute."""
+    return weight.transpose(0, 1).flatten(1)
+
+
+def _matmul(rows: Tensor, matrix: Tensor) -> Tensor:
+    if rows.dtype != matrix.dtype and not (
+        autocasting(rows) and promoted(rows, matrix).itemsize < 8
+    ):
+        dtype = promoted(rows, matrix)
+        rows, matrix = rows.to(dtype), matrix.to(dtype)
+    return rows @ matrix
+
+
+def _check_broadcast(name: str, value: Tensor | None, like: Tensor, full: tuple[int, ...]) -> None:
+    if value is None:
+        return
+    shape = checks.tensor(name, value, like)
+    if len(shape) in (1, len(full)):
+        for size, expected in zip(shape, full[-len(shape) :], strict=True):
+            if size != 1 and size != expected:
+                break
+        else:
+            return
+    expected_shape = (
+        f"[C] = {list(full[-1:])} or [..., Q, N, C] = {list(full)} (sizes of 1 broadcast)"
+    )
+    raise checks.bad_shape(name, expected_shape, shape)
+
+
+def prepare(
+    query: Tensor,
+    key: Tensor,
+    mapped: bool,
+    weight: Tensor | None,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    metric: str,
+    kappa_query: Tensor | None = None,
+    kappa_key: Tensor | None = None,
+    bias: Tensor | None = None,
+    tau: Tensor | None = None,
+    log_context: Tensor | None = None,
+    temperature: float | Tensor = 1.0,
+    fusion: int = NO_FUSION,
+    dropout_p: float = 0.0,
+) -> AttributeCall:
+    """Check every argument, apply linear maps with torch's GEMM, and draw the dropout seed."""
+    metric_id = checks.option("metric", metric, METRICS)
+    q_shape, k_shape = checks.tensor("query", query), checks.tensor("key", key, query)
+    axis, width_axes = (-3, "C, E") if mapped else (-2, "D")
+    if len(q_shape) < -axis:
+        raise checks.bad_shape("query", f"[..., Q, {width_axes}]", q_shape)
+    q_sizes, k_sizes = tuple(q_shape), tuple(k_shape)
+    batch, width = q_sizes[:axis], q_sizes[axis + 1 :]
+    if len(k_sizes) != len(q_sizes) or k_sizes[:axis] != batch or k_sizes[axis + 1 :] != width:
+        sizes = ", ".join(map(str, (*batch, "N", *width)))
+        raise checks.bad_shape(
+            "key", f"[..., N, {width_axes}] = [{sizes}], to match query", k_shape
+        )
+    q, n, c, e = q_sizes[axis], k_sizes[axis], width[0] if mapped else 1, width[-1]
+
+    if weight is not None:
+        if scale is not None:
+            raise ValueError("give weight (linear maps) or scale (diagonal maps), not both")
+        c, e = _check_weight(weight, query)
+    elif not mapped and (scale is not None or shift is not None):
+        name, diagonal = ("shift", shift) if scale is None else ("scale", scale)
+        shape = checks.tensor(name, diagonal, query)
+        if len(shape) != 2 or shape[1] != e:
+            raise checks.bad_shape(name, f"[C, D] with D = {e}", shape)
+        c = shape[0]
+    checks.shaped("shift", shift, query, "[C, width of a mapped row]", (c, e))
+    checks.shaped("kappa_query", kappa_query, query, "[..., Q, C]", (*batch, q, c))
+    checks.shaped("kappa_key", kappa_key, query, "[..., N, C]", (*batch, n, c))
+    checks.shaped("tau", tau, query, "[..., Q, N]", (*batch, q, n))
+    _check_broadcast("bias", bias, query, (*batch, q, n, c))
+    _check_broadcast("log_context", log_context, query, (*batch, q, n, c))
+
+    if isinstance(temperature, Tensor):
+        checks.shaped("temperature", temperature, query, "0-d", ())
+        learned, fixed = temperature, 1.0
+    else:
+        checks.number("temperature", temperature)
+        if temperature <= 0:
+            raise ValueError(f"temperature must be positive, got {temperature}")
+        learned, fixed = None, float(temperature)
+    checks.number("dropout_p", dropout_p)
+    if not 0 <= dropout_p < 1:
+        raise ValueError(f"dropout_p must be in [0, 1), got {dropout_p}")
+
+    if weight is not None:
+        matrix, mapped = _side_by_side(weight), True
+        query = _matmul(query, matrix).unflatten(-1, (c, e))
+        key = _matmul(key, matrix).unflatten(-1, (c, e))
+    return AttributeCall(
+        query, key, scale, shift, kappa_query, kappa_key, bias, tau, log_context, learned,
+        draw_seed(query, dropout_p), mapped, metric_id, fusion, fixed, float(dropout_p),
+    )  # fmt: skip
