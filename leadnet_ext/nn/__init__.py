@@ -1,0 +1,11 @@
+"""Few-shot heads on the fused ops. They need only torch and numpy."""
+
+from leadnet_ext.nn.head import Details, Head
+from leadnet_ext.nn.leadnet import LeadNetHead
+from leadnet_ext.nn.options import HeadOptions
+from leadnet_ext.nn.protonet import ProtoNetHead
+from leadnet_ext.nn.rows import EncodedRows
+
+HEADS: dict[str, type[Head]] = {head.kind: head for head in (LeadNetHead, ProtoNetHead)}
+
+__all__ = ["HEADS", "Details", "EncodedRows", "Head", "HeadOptions", "LeadNetHead", "ProtoNetHead"]

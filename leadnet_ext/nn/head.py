@@ -1,0 +1,266 @@
+"""What every single-attribute head does: from support and query rows to scores and a loss."""
+
+from dataclasses import asdict
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from leadnet_ext.nn.evidence import EvidenceContext
+from leadnet_ext.nn.labels import (
+    SupportLabels,
+    integer_labels,
+    pick,
+    query_columns,
+    read_support_labels,
+)
+from leadnet_ext.nn.options import HeadOptions
+from leadnet_ext.nn.rows import EncodedRows, Rows
+from leadnet_ext.nn.scorer import Scorer, Task
+from leadnet_ext.nn.triplets import TripletContext
+
+Features = Tensor | EncodedRows
+
+
+class Details(NamedTuple):
+    """A head's scores, with what led to them."""
+
+    scores: Tensor  # [..., Q, N]
+    classes: Tensor  # [..., N], the label of each column
+    v: Tensor  # [..., N, C]; equal along N unless the context is one-vs-rest
+    kappa_query: Tensor | None  # [..., Q, C]
+    kappa_key: Tensor | None  # [..., N, C]
+    loss: Tensor | None  # given query_labels
+
+
+class Head(Scorer):
+    """The base of `LeadNetHead` and `ProtoNetHead`. It keeps no state between calls."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, options: HeadOptions) -> None:
+        super().__init__(options)
+        self.context: EvidenceContext | TripletContext | None = None
+        if options.context == "evidence":
+            self.context = EvidenceContext(options.n_attributes)
+        elif options.context != "none":
+            self.context = TripletContext(options)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """JSON-ready keywords from which `type(head)(**config)` rebuilds the head."""
+        return asdict(self.options)
+
+    @property
+    def uses_view(self) -> bool:
+        """Whether `support_view` affects the scores."""
+        return self.context is not None
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self.config.items())
+
+    def forward(
+        self,
+        support: Features,
+        support_labels: Tensor,
+        query: Features,
+        *,
+        support_view: Features | None = None,
+        support_mask: Tensor | None = None,
+        n_way: int | None = None,
+    ) -> Tensor:
+        """Support `[..., M, D]`, its labels `[..., M]` or `[M]`, queries -> scores `[..., Q, N]`.
+
+        Columns follow each episode's sorted distinct labels. `n_way=N` promises labels 0..N-1,
+        and then nothing synchronises with the host; a class with no rows scores `-inf`.
+        `support_view` is an augmented copy of the support, which joins the context and never the
+        prototypes. Rows where `support_mask` is false are left out.
+        """
+        task, rows = self._read(support, support_labels, query, support_view, support_mask, n_way)
+        return self.scores(task, self.fuse(task, rows.points, rows.kappa_logits))
+
+    def details(
+        self,
+        support: Features,
+        support_labels: Tensor,
+        query: Features,
+        *,
+        support_view: Features | None = None,
+        support_mask: Tensor | None = None,
+        n_way: int | None = None,
+        query_labels: Tensor | None = None,
+        task_attribute: Tensor | None = None,
+        base_classes: Tensor | None = None,
+    ) -> Details:
+        """The call's scores with v and κ and, given `query_labels`, the value of `loss`."""
+        task, rows = self._read(support, support_labels, query, support_view, support_mask, n_way)
+        fused = self.fuse(task, rows.points, rows.kappa_logits)
+        loss = None
+        if query_labels is not None:
+            columns = integer_labels("query_labels", query_labels, query.shape[:-1], query.device)
+            if n_way is None:
+                columns = query_columns(columns, task.classes)
+            loss = self._objective(task, fused, columns)
+            omega = self._omega(task, rows.kappa_logits, columns, task_attribute, base_classes)
+            loss = loss if omega is None else loss + self.options.balance * omega
+        kappa_query, kappa_key = (
+            None if logits is None else logits.softmax(-1)
+            for logits in (rows.kappa_logits, task.kappa_logits)
+        )
+        scores = self.scores(task, fused)
+        return Details(scores, task.classes, self.v(task), kappa_query, kappa_key, loss)
+
+    def loss(
+        self,
+        support: Features,
+        support_labels: Tensor,
+        query: Features,
+        query_labels: Tensor,
+        **keywords: Any,
+    ) -> Tensor:
+        """The head's own objective, averaged over queries. It takes the keywords of `details`.
+
+        `balance` times Ω is added given `task_attribute [...]`, each episode's attribute, or
+        `base_classes [..., N]`, each column's attribute. Both are in 0..C-1.
+        """
+        details = self.details(
+            support, support_labels, query, query_labels=query_labels, **keywords
+        )
+        if details.loss is None:
+            raise TypeError("query_labels must be a tensor, got None")
+        return details.loss
+
+    def spaces(self, rows: Tensor) -> Tensor:
+        """Rows `[..., R, D]` in each attribute space, `[..., R, C, E]`."""
+        self.check_rows("rows", rows)
+        return self.maps.spaces(*self.maps(rows))
+
+    def encode(self, rows: Tensor) -> EncodedRows:
+        """Do once all the work that depends on a single row of `[..., R, D]`.
+
+        `encoded[index]` then stands for `rows[index]` in any call, until the weights change.
+        """
+        self.check_rows("rows", rows)
+        features = self._drop(rows.flatten(0, -2))
+        kappa_logits = None if self.kappa is None else self.kappa(features)
+        terms = None
+        if isinstance(self.context, TripletContext):
+            terms = torch.cat(self.context.terms(features), -1)
+        needed = kappa_logits is not None or terms is not None
+        table = Rows(self.maps(features)[0], features if needed else None, kappa_logits, terms)
+        index = torch.arange(len(features), device=rows.device).view(rows.shape[:-1])
+        return EncodedRows(table, index, self.dim)
+
+    def _drop(self, rows: Tensor) -> Tensor:
+        if self.training and self.options.input_dropout > 0:
+            return torch.nn.functional.dropout(rows, self.options.input_dropout)
+        return rows
+
+    def _read(
+        self,
+        support: Features,
+        support_labels: Tensor,
+        query: Features,
+        view: Features | None,
+        mask: Tensor | None,
+        n_way: int | None,
+    ) -> tuple[Task, Rows]:
+        """Check a call's arguments, and turn them into a task and the queries' rows."""
+        self._check_episode(support, query, view)
+        labels = read_support_labels(
+            support_labels, mask, n_way, support.shape[:-1], support.device
+        )
+        sides = [support] if view is None or not self.uses_view else [support, view]
+        side_rows, query_rows = self._rows(sides, query, labels.mask)
+        task = self._task(side_rows, labels, may_be_empty=n_way is not None)
+        if self.kappa is None:
+            return task, query_rows
+        prototypes, _ = labels.means(side_rows[0].features)
+        if query_rows.features is None:
+            return task._replace(kappa_logits=self.kappa(prototypes)), query_rows
+        together = self.kappa(torch.cat([prototypes, query_rows.features], -2))
+        of_keys, of_queries = together.split([labels.n_way, query.shape[-2]], -2)
+        return task._replace(kappa_logits=of_keys), query_rows._replace(kappa_logits=of_queries)
+
+    def _check_episode(self, support: Features, query: Features, view: Features | None) -> None:
+        self.check_rows("support", support)
+        for name, rows, shared in (("query", query, -2), ("support_view", view, -1)):
+            if rows is None and name == "support_view":
+                continue
+            self.check_rows(name, rows)
+            if isinstance(rows, Tensor) != isinstance(support, Tensor):
+                raise TypeError(f"{name} and support must both be encoded, or neither")
+            if rows.shape[:shared] != support.shape[:shared]:
+                raise ValueError(
+                    f"{name} must have the support's leading sizes "
+                    f"{list(support.shape[:shared])}, got shape {list(rows.shape)}"
+                )
+
+    def _rows(self, sides: list[Any], query: Any, mask: Tensor | None) -> tuple[list[Rows], Rows]:
+        """The rows of the support (then of its view, if any) and of the queries."""
+        if isinstance(query, EncodedRows):
+            return [side.as_support(mask) for side in sides], query.as_query()
+        if mask is not None:  # padding may hold anything, and NaN times 0 is NaN
+            sides = [side.where(mask.unsqueeze(-1), 0) for side in sides]
+        features = [self._drop(part) for part in (*sides, query)]
+        rows = [Rows(*pair) for pair in zip(self.maps(*features), features, strict=True)]
+        return rows[:-1], rows[-1]
+
+    def _task(self, sides: list[Rows], labels: SupportLabels, may_be_empty: bool) -> Task:
+        keys, count = labels.means(sides[0].points)
+        origin = None
+        if self.options.center:
+            present = (count > 0).sum(-1).clamp_min(1)
+            origin = keys.sum(-2, keepdim=True) / present[..., None, None]
+            keys = keys - origin
+        task = Task(labels.classes, keys, origin, count == 0 if may_be_empty else None, None)
+        if self.context is None:
+            return task
+        rows = sides[0]
+        if len(sides) > 1:
+            rows, labels = rows.join(sides[1]), labels.twice()
+        if isinstance(self.context, TripletContext):
+            logits = self.context(rows.features, rows.triplet_terms, labels)
+        else:
+            points = rows.points if origin is None else rows.points - origin
+            means, count = labels.means(points) if len(sides) > 1 else (keys, count)
+            logits = self.context(points, labels, means, count, self.maps, self.temperature)
+        return task._replace(log_v=logits.log_softmax(-1))
+
+    def _objective(self, task: Task, fused: Tensor, columns: Tensor) -> Tensor:
+        as_printed = self.options.fusion == "paper"  # Eq. 8 does not renormalise Eq. 10
+        log_p = fused if as_printed else self.log_probabilities(task, fused)
+        return -pick("query_labels", log_p, columns).mean()
+
+    def _omega(
+        self,
+        task: Task,
+        query_kappa_logits: Tensor | None,
+        columns: Tensor,
+        task_attribute: Tensor | None,
+        base_classes: Tensor | None,
+    ) -> Tensor | None:
+        """The cross-entropy of v or κ against known attributes; None if there is none to take."""
+        shape, device = task.classes.shape, task.classes.device
+        if task_attribute is not None and base_classes is not None:
+            raise ValueError("give task_attribute or base_classes, not both")
+        if base_classes is not None:
+            name, given, given_shape = "base_classes", base_classes, shape
+        elif task_attribute is not None:
+            name, given, given_shape = "task_attribute", task_attribute, shape[:-1]
+        else:
+            return None
+        target = integer_labels(name, given, given_shape, device)
+        target = target.reshape(*shape[:-1], -1).expand(shape)
+        counted = torch.ones_like(target, dtype=torch.bool) if task.empty is None else ~task.empty
+        if self.options.balance == 0:
+            return None
+        if self.options.omega_on == "kappa":
+            log_p = torch.cat([task.kappa_logits, query_kappa_logits], -2).log_softmax(-1)
+            target = torch.cat([target, target.gather(-1, columns)], -1)
+            counted = torch.cat([counted, torch.ones_like(columns, dtype=torch.bool)], -1)
+        elif task.log_v is not None:
+            log_p = task.log_v.expand(*shape, -1)
+        else:
+            return None
+        return -(pick(name, log_p, target * counted) * counted).sum() / counted.sum()

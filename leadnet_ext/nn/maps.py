@@ -1,0 +1,82 @@
+"""The attribute maps L_c.
+
+Each kind turns rows `[..., R, D]` into points `[..., R, P]` and compares points. That first step
+is linear, so the mean of a class's points is the point of its prototype: no row is mapped twice.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from leadnet_ext import ops
+from leadnet_ext.nn.options import HeadOptions
+
+
+class Maps(nn.Module):
+    """No map: one space, the features themselves."""
+
+    def __init__(self, options: HeadOptions) -> None:
+        super().__init__()
+        self.metric = options.metric
+
+    def forward(self, *rows: Tensor) -> tuple[Tensor, ...]:
+        """Several `[..., R, D]` -> their points `[..., R, P]`."""
+        return rows
+
+    def spaces(self, points: Tensor) -> Tensor:
+        """`[..., R, P]` -> `[..., R, C, E]`."""
+        return points.unsqueeze(-2)
+
+    def similarity(self, query: Tensor, key: Tensor) -> Tensor:
+        """`[..., Q, P]`, `[..., N, P]` -> `[..., Q, N, C]`."""
+        return ops.attribute_similarity(query, key, **self._op_arguments())
+
+    def logits(self, query: Tensor, key: Tensor, **fusion: Any) -> Tensor:
+        """`[..., Q, P]`, `[..., N, P]` -> `[..., Q, N]`."""
+        return ops.attribute_logits(query, key, **self._op_arguments(), **fusion)
+
+    def _op_arguments(self) -> dict[str, Any]:
+        return {"metric": self.metric}
+
+
+class DiagonalMaps(Maps):
+    """`x * (1 + scale_offset[c]) + shift[c]`: weight decay pulls each map to the identity."""
+
+    def __init__(self, options: HeadOptions) -> None:
+        super().__init__(options)
+        shape = (options.n_attributes, options.dim)
+        self.scale_offset = nn.Parameter(nn.init.normal_(torch.empty(shape), std=0.1))
+        self.shift = nn.Parameter(torch.zeros(shape))
+
+    def spaces(self, points: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, points.unsqueeze(-2), 1 + self.scale_offset)
+
+    def _op_arguments(self) -> dict[str, Any]:
+        return {"metric": self.metric, "scale": 1 + self.scale_offset, "shift": self.shift}
+
+
+class LinearMaps(Maps):
+    """`x @ weight[:, c]`. The weight is stored `[D, C, E]`, which one GEMM reads in place."""
+
+    def __init__(self, options: HeadOptions) -> None:
+        super().__init__(options)
+        weight = torch.empty(options.dim, options.n_attributes, options.map_dim)
+        self.weight = nn.Parameter(nn.init.normal_(weight, std=options.dim**-0.5))
+
+    def forward(self, *rows: Tensor) -> tuple[Tensor, ...]:
+        joined = torch.cat(rows, -2) if len(rows) > 1 else rows[0]
+        points = ops.map_rows(joined, self.weight.transpose(0, 1)).flatten(-2)
+        return points.split([part.shape[-2] for part in rows], -2)
+
+    def spaces(self, points: Tensor) -> Tensor:
+        return points.unflatten(-1, self.weight.shape[1:])
+
+    def similarity(self, query: Tensor, key: Tensor) -> Tensor:
+        return ops.mapped_similarity(self.spaces(query), self.spaces(key), metric=self.metric)
+
+    def logits(self, query: Tensor, key: Tensor, **fusion: Any) -> Tensor:
+        return ops.mapped_logits(self.spaces(query), self.spaces(key), metric=self.metric, **fusion)
+
+
+MAPS = {"none": Maps, "diagonal": DiagonalMaps, "linear": LinearMaps}

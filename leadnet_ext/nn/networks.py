@@ -1,0 +1,24 @@
+"""The small fully connected networks of a head."""
+
+from torch import Tensor, nn
+
+from leadnet_ext.nn.options import HeadOptions
+
+
+def mlp(dim: int, hidden_dim: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim))
+
+
+class KappaNetwork(nn.Module):
+    """The paper's h: rows `[..., D]` -> the logits of κ `[..., C]`."""
+
+    def __init__(self, options: HeadOptions) -> None:
+        super().__init__()
+        self.residual = mlp(options.dim, options.hidden_dim)
+        self.classifier = nn.Linear(options.dim, options.n_attributes)
+        if options.rescale_kappa:
+            nn.init.zeros_(self.classifier.weight)
+            nn.init.zeros_(self.classifier.bias)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.classifier(rows + self.residual(rows))
