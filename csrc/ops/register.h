@@ -1,0 +1,25 @@
+// Binds every op to a back end: a class, constructed from the call's first tensor, whose methods
+// take the structs of math/arguments.h.
+#pragma once
+
+#include "ops/attribute.h"
+#include "ops/prototypes.h"
+#include "ops/triplets.h"
+
+namespace leadnet::ops {
+
+template <class Backend, class Library>
+void register_kernels(Library& m) {
+  m.impl("attribute", TORCH_BOX(&attribute<Backend>));
+  m.impl("attribute_backward", TORCH_BOX(&attribute_backward<Backend>));
+  m.impl("prototypes", TORCH_BOX(&prototypes<Backend>));
+  m.impl("prototypes_backward", TORCH_BOX(&prototypes_backward<Backend>));
+  m.impl("unit_distances", TORCH_BOX(&unit_distances<Backend>));
+  m.impl("mine_triplets", TORCH_BOX(&mine_triplets<Backend>));
+  m.impl("triplet_loss", TORCH_BOX(&triplet_loss<Backend>));
+  m.impl("triplet_loss_backward", TORCH_BOX(&triplet_loss_backward<Backend>));
+  m.impl("triplet_pool", TORCH_BOX(&triplet_pool<Backend>));
+  m.impl("triplet_pool_backward", TORCH_BOX(&triplet_pool_backward<Backend>));
+}
+
+}  // namespace leadnet::ops
