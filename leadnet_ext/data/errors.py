@@ -13,3 +13,12 @@ def listing(items: Sequence[object], limit: int = 10) -> str:
     if len(items) > limit:
         lines.append(f"\n  ... and {len(items) - limit:,} more")
     return "".join(lines)
+
+
+def check_version(found: int, supported: int, what: object) -> None:
+    """Refuse something that a later release stored."""
+    if found > supported:
+        raise DataError(
+            f"{what} has format version {found}, and this release reads up to {supported}. "
+            "Upgrade leadnet_ext."
+        )

@@ -17,6 +17,24 @@ def natural_key(text: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
 
 
+def _name(value: object) -> str:
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return (
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    ).strip()
+
+
+def label_names(values: np.ndarray) -> list[str]:
+    """An array's labels as text. NaN and None are missing, and so is -1 beside a class 0."""
+    names = list(map(_name, values.tolist()))
+    if values.dtype.kind in "if" and values.size and np.nanmin(values) == MISSING and 0 in values:
+        return ["" if name == str(MISSING) else name for name in names]
+    return names
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """`codes[r, a]` indexes `classes[a]`, the class names of `columns[a]`; -1 is missing."""
@@ -26,8 +44,10 @@ class Labels:
     classes: tuple[tuple[str, ...], ...]
 
     @classmethod
-    def from_names(cls, columns: Mapping[str, Sequence[str]]) -> "Labels":
-        """From each column's text, row by row. Only the empty string is missing."""
+    def from_names(cls, columns: Mapping[str, Sequence[str]], rows: int = 0) -> "Labels":
+        """From each column's text; only "" is missing. `rows` counts when there is no column."""
+        if not columns:
+            return cls(torch.empty(rows, 0, dtype=torch.int64), (), ())
         classes, codes = [], []
         for values in columns.values():
             names = tuple(sorted(set(values) - {""}, key=natural_key))

@@ -117,6 +117,13 @@ class EpisodeSampler:
             self._first_class = self._classes_in.cumsum() - self._classes_in
             self._first_row = self._rows_in.cumsum() - self._rows_in
 
+    def usable_classes(self, column: int) -> Tensor:
+        """The sorted codes of the classes that episodes draw from one label column."""
+        if column not in self.columns:
+            return torch.empty(0, dtype=torch.int64)
+        index = self.columns.index(column)
+        return torch.tensor(self._classes[self._first_class[index] :][: self._classes_in[index]])
+
     def batch(self, index: int) -> Episodes:
         """Episodes `index * batch_size` up to the next batch."""
         return self.episodes(index * self.batch_size, self.batch_size)

@@ -32,6 +32,7 @@ def timm_input_settings(name: str) -> dict[str, Any]:
         "size": config.input_size[-1],
         "crop_fraction": min(config.crop_pct, 1.0),
         "channels": config.input_size[0],
+        "fit": "stretch" if config.crop_mode == "squash" else "crop",
         "interpolation": config.interpolation,
         "mean": list(config.mean),
         "std": list(config.std),
