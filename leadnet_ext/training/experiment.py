@@ -1,0 +1,230 @@
+"""The ``episodic`` procedure: check the data, pre-train, train, select on validation, test."""
+
+import copy
+import logging
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from leadnet_ext.data import (
+    Augmentation,
+    Dataset,
+    choose_preprocessing,
+    split_dataset,
+)
+from leadnet_ext.models import LeadNet, build_backbone, input_settings
+from leadnet_ext.nn import Head, LeadNetHead, ProtoNetHead
+from leadnet_ext.training import distributed
+from leadnet_ext.training.config import Config, ModelSection
+from leadnet_ext.training.defaults import fit_episode, resolve_head, resolve_model, resolve_training
+from leadnet_ext.training.episodic import EpisodicTrainer, omega_targets
+from leadnet_ext.training.inputs import Inputs, encode_rows
+from leadnet_ext.training.loop import Progress
+from leadnet_ext.training.model_file import TrainedModel, load_model
+from leadnet_ext.training.pretraining import pretrain
+from leadnet_ext.training.run import Run
+from leadnet_ext.training.run_data import (
+    SPLITS,
+    decode,
+    episode_sampler,
+    open_section,
+    save_splits,
+)
+from leadnet_ext.training.run_evaluation import evaluate_saved
+from leadnet_ext.training.seeding import derive_seed, seeded
+
+logger = logging.getLogger(__name__)
+
+
+def build_heads(section: ModelSection, dim: int, protonet: bool) -> dict[str, Head]:
+    """The ProtoNet mirrors LeadNet's head: one learned map as wide as all its spaces together."""
+    presets = {"default": LeadNetHead, "paper": LeadNetHead.paper, "authors": LeadNetHead.authors}
+    table = "head_options"
+    try:
+        ours = presets[section.preset](dim, section.n_attributes, **section.head_options)  # type: ignore[operator]
+        if not protonet:
+            return {"leadnet": ours}
+        options, table = ours.options, "protonet_options"
+        alike = {
+            "map_dim": options.n_attributes * options.map_dim if options.maps == "linear" else None,
+            "center": options.center,
+            "input_dropout": options.input_dropout,
+        }
+        return {"leadnet": ours, "protonet": ProtoNetHead(dim, **alike | section.protonet_options)}
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"model.{table}: {error}") from None
+
+
+class Experiment:
+    """Construction checks the recipe and the data, and writes nothing. ``train`` does the rest."""
+
+    def __init__(
+        self,
+        config: Config,
+        dataset: Dataset | None = None,
+        *,
+        ranks: int = 1,
+        progress: Progress | None = None,
+    ) -> None:
+        self.progress, self.device = progress, distributed.select_device(config.runtime.device)
+        self.dataset = dataset = open_section(config.data) if dataset is None else dataset
+        config = resolve_model(config, dataset.kind, dataset.labels)
+        wanted = input_settings(config.model.backbone) if dataset.kind == "images" else {}
+        preprocessing = choose_preprocessing(
+            dataset, **wanted | config.input.model_dump(exclude_none=True)
+        )
+        self.backbone_spec = {
+            "name": config.model.backbone,
+            "input_shape": preprocessing.input_shape,
+            "frozen": config.model.frozen,
+            **config.model.backbone_options,
+        }
+        with seeded(derive_seed(config.seed, "backbone")):
+            self.backbone = build_backbone(**self.backbone_spec, pretrained=config.model.pretrained)
+        trainable = any(parameter.requires_grad for parameter in self.backbone.parameters())
+        if config.pretrain.steps and not trainable:
+            raise ValueError("pretrain.steps is set, but the backbone has nothing to train")
+
+        self.store = decode(dataset, preprocessing, progress)
+        self.splits = self._split(config)
+        config = resolve_training(config, dataset.labels, self.splits.values(), trainable, ranks)
+        augmentation = None
+        if config.augment.enabled:
+            augmentation = Augmentation(**config.augment.model_dump(exclude={"enabled"}))
+        preprocessing = preprocessing.fitted(self.store, self.splits["train"])
+        self.inputs = Inputs(self.store, preprocessing, augmentation)
+
+        # Validation and test episodes do not follow the seed, so that runs can be compared.
+        self.samplers = {
+            name: episode_sampler(
+                dataset,
+                name,
+                rows,
+                config.train if name == "train" else config.episode,
+                batch_size=config.train.episodes_per_step,
+                seed=derive_seed(config.seed, "episodes") if name == "train" else 0,
+                skip_small=config.data.skip_small,
+            )
+            for name, rows in self.splits.items()
+        }
+        tied = len(omega_targets(self.samplers["train"], config.train.omega))
+        self.config = config = resolve_head(config, tied, len(self.samplers["train"].columns))
+        with seeded(derive_seed(config.seed, "heads")):
+            self.heads = build_heads(
+                config.model, self.backbone.out_features, config.train.protonet
+            )
+
+    def _split(self, config: Config) -> dict[str, Tensor]:
+        data, everything = config.data, [torch.arange(len(self.dataset))]
+        episode = fit_episode(
+            config.episode, config.episode.model_fields_set, self.dataset.labels, everything
+        )
+        splits = split_dataset(
+            self.dataset,
+            self.store,
+            by=data.split_by,
+            fractions=data.fractions,
+            seed=data.split_seed,
+            n_way=episode.n_way,
+            min_rows=episode.n_shot + episode.n_query,
+        )
+        sizes = ", ".join(f"{len(splits[name]):,} {name}" for name in SPLITS)
+        for note in (*splits.notes, f"Rows, split by {splits.by}: {sizes}"):
+            logger.info(note)
+        return {name: splits[name] for name in SPLITS}
+
+    def train(self, run: Run) -> dict[str, Any]:
+        """Train or resume each stage in ``run``, and test. Every rank returns the results."""
+        config, episode = self.config, self.config.episode
+        distributed.on_rank_zero(lambda: save_splits(run, self.splits, self.store))
+        logger.info(
+            f"{episode.n_way}-way {episode.n_shot}-shot episodes with {episode.n_query} queries a "
+            f"class; backbone {config.model.backbone}, on {self.device}"
+        )
+        shared: dict[str, Any] = {
+            "validation": self.samplers["val"],
+            "val_episodes": config.eval.val_episodes,
+            "runtime": config.runtime,
+            "seed": config.seed,
+            "progress": self.progress,
+        }
+        if config.pretrain.steps:
+            pretrain(
+                self.backbone,
+                self.inputs,
+                self.dataset.labels,
+                self.splits["train"],
+                config.pretrain,
+                batch_size=config.pretrain.batch_size,
+                name="Pre-training",
+                **shared,
+                **run.stage("pretrain"),
+            )
+        features = self._frozen_features()
+        metrics = {}
+        for name, head in self.heads.items():
+            model = LeadNet(copy.deepcopy(self.backbone), head)
+            history = EpisodicTrainer(
+                model if features is None else LeadNet(None, head),
+                self.inputs if features is None else features,
+                self.samplers["train"],
+                config.train,
+                view=episode.view,
+                omega=config.train.omega if name == "leadnet" else "none",
+                name="LeadNet" if name == "leadnet" else "ProtoNet",
+                **shared,
+                **run.stage(name),
+            ).fit()
+            metrics[f"{name}_val"] = history.best_score
+            path = run.model_path if name == "leadnet" else run.protonet_path
+            distributed.on_rank_zero(partial(self._trained(model).save, path))
+        return distributed.on_rank_zero(lambda: self._test(run, metrics))
+
+    def _frozen_features(self) -> Tensor | None:
+        """Without augmentation, a frozen backbone need see each row only once."""
+        if not self.backbone.frozen or self.inputs.augmentation is not None:
+            return None
+        rows = torch.cat([self.splits["train"], self.splits["val"]])
+        backbone = self.backbone.to(self.device)
+        encoded = encode_rows(
+            backbone, self.inputs, rows, device=self.device, progress=self.progress
+        )
+        return encoded.new_zeros(len(self.dataset), encoded.shape[1]).index_put_([rows], encoded)
+
+    def _trained(self, model: LeadNet) -> TrainedModel:
+        labels = self.dataset.labels
+        return TrainedModel(
+            model,
+            self.inputs.preprocessing,
+            self.inputs.augmentation,
+            self.config.episode.view,
+            dict(zip(labels.columns, map(list, labels.classes), strict=True)),
+            self.backbone_spec,
+        )
+
+    def _test(self, run: Run, metrics: dict[str, Any]) -> dict[str, Any]:
+        """Of the saved files, so that the figures are those that a user of the files gets."""
+        evaluation = evaluate_saved(
+            run,
+            load_model(run.model_path, self.device),
+            self.inputs,
+            self.samplers["test"],
+            self.config.eval.episodes,
+            self.progress,
+        )
+        skipped = {name: sampler.skipped for name, sampler in self.samplers.items()}
+        return evaluation.results(**metrics) | {"skipped": skipped}
+
+
+def train_episodic(
+    config: Config, run: Run, *, overwrite: bool = False, progress: Progress | None = None
+) -> dict[str, Any]:
+    ranks = distributed.on_rank_zero(lambda: run.ranks(overwrite))
+    experiment = Experiment(config, ranks=ranks, progress=progress)
+    with run.writing(
+        experiment.config, fingerprint=experiment.store.fingerprint, overwrite=overwrite
+    ):
+        results = experiment.train(run)
+        return distributed.on_rank_zero(lambda: run.finish(results))
