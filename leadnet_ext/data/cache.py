@@ -90,7 +90,7 @@ def cache_rows(
 
     def decoded(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, list[bytes]]]:
         done = 0
-        for part, values in decode_rows(data, preprocessing, rows, workers):
+        for part, values in decode_rows(data, preprocessing, rows, workers, keep_going=True):
             yield part, values, [digest(value.data) for value in values]
             done += len(part)
             if progress:

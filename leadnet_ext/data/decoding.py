@@ -92,17 +92,20 @@ def decode_rows(
     preprocessing: Preprocessing,
     rows: np.ndarray | None = None,
     workers: int | None = None,
+    *,
+    keep_going: bool = False,
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield sorted `rows` (default: all) with their values, a block at a time.
 
-    Bad rows are passed over, and at the end one `DataError` names them all.
+    After a bad row the rest are only checked, unless `keep_going`. At the end one `DataError`
+    names all the bad ones.
     """
     preprocessing.check(data)
     rows = np.arange(len(data)) if rows is None else rows
     problems: dict[int, str] = {}
     for good, values, bad in _results(data, preprocessing, rows, workers):
         problems |= bad
-        if len(good):
+        if len(good) and (keep_going or not problems):
             yield good, values
     if problems:
         prefix = "" if isinstance(data.source, ImageFiles) else "row "

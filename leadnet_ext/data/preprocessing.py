@@ -153,7 +153,7 @@ def choose_preprocessing(data: Dataset, **settings: Any) -> Preprocessing:
         return Preprocessing(
             "features", shape[0], mean=settings.get("mean"), std=settings.get("std")
         )
-    defaults = {
+    defaults: dict[str, Any] = {
         "size": min(*shape[:2], _DEFAULT_SIZE),
         "channels": 1 if shape[2] == 1 else 3,
         "fit": "crop" if settings.get("crop_fraction", 1) < 1 else "stretch",

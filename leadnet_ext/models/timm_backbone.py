@@ -48,6 +48,8 @@ class TimmBackbone(Backbone):
         super().__init__()
         timm = _timm_with(name)
         config = timm.get_pretrained_cfg(name)
+        if pretrained and (config is None or not config.has_weights):
+            raise ValueError(f"timm has no pretrained weights for {name!r}")
         size = tuple(input_shape[1:])
         if config is not None and config.fixed_input_size and size != config.input_size[1:]:
             options.setdefault("img_size", size)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from leadnet_ext.data.errors import DataError
+from leadnet_ext.data.errors import DataError, listing
 from leadnet_ext.data.files import fold, split_named
 from leadnet_ext.data.labels import Labels
 
@@ -37,7 +37,23 @@ def take_split_column(columns: dict[str, list[str]], places: Sequence[str]) -> l
 def _groups_rows(values: Sequence[str]) -> bool:
     """False for ids, free text, measurements and constants."""
     counts = Counter(filter(None, values))
-    return len(counts) > 1 and 2 * sum(n == 1 for n in counts.values()) <= counts.total()
+    alone = sum(count == 1 for count in counts.values())
+    return len(counts) > 1 and alone < counts.total() and alone <= max(counts.total() / 2, 20)
+
+
+def _one_spelling(column: str, values: Sequence[str], notes: list[str]) -> list[str]:
+    """Typed labels that differ only in spacing or case become their commonest spelling.
+
+    In names of one or two letters, case is likely to be the point, and is kept.
+    """
+    chosen: dict[str, str] = {}
+    spelling = {}
+    for value, _ in Counter(values).most_common():
+        text = " ".join(value.replace("\0", " ").split())
+        spelling[value] = chosen.setdefault(text.casefold() if len(text) > 2 else text, text)
+    if merged := [f"{a!r} as {b!r}" for a, b in spelling.items() if a.split() != b.split()]:
+        notes.append(f"In {column}, read:{listing(merged, 5)}")
+    return [spelling[value] for value in values]
 
 
 def choose_labels(
@@ -46,20 +62,19 @@ def choose_labels(
     rows: int,
     where: object,
     notes: list[str],
+    typed: bool = False,
 ) -> Labels:
     """The `wanted` columns; by default, all that sort the rows into classes."""
     if wanted is not None:
         names = [find_column(name, columns, where) for name in wanted]
     else:
-        names = [n for n, v in columns.items() if fold(n) in _LABEL_COLUMNS or _groups_rows(v)]
-        names = names or [name for name, values in columns.items() if any(values)]
-        if not names:
+        filled = [name for name, values in columns.items() if any(values)]
+        if not filled:
             raise DataError(f"{where} has no labels")
+        names = [n for n in filled if fold(n) in _LABEL_COLUMNS or _groups_rows(columns[n])]
+        names = names or filled
         if unused := [name for name in columns if name not in names]:
             notes.append(f"Not used as labels, as they form no classes: {', '.join(unused)}.")
-    labels = Labels.from_names({name: columns[name] for name in names}, rows)
-    for name, classes in zip(labels.columns, labels.classes, strict=True):
-        spellings = Counter(map(str.casefold, classes))
-        if alike := [repr(text) for text in classes if spellings[text.casefold()] > 1]:
-            notes.append(f"Classes of {name} that differ only in case: {', '.join(alike[:6])}.")
-    return labels
+    return Labels.from_names(
+        {n: _one_spelling(n, columns[n], notes) if typed else columns[n] for n in names}, rows
+    )

@@ -16,6 +16,7 @@ from leadnet_ext.data.layouts.image_finder import ImageFinder
 _SAMPLE_ROWS = 60
 _PATH_WORDS = ("path", "file", "image", "img")
 _ID_NAMES = ("id", "cid")
+_FEAT_CUB_HEADER = ["filename", "label", "concept_label"]  # the last spreads over 28 cells
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
@@ -34,8 +35,10 @@ class Table:
 
 
 def image_name(column: str, cell: str) -> str:
-    """UT-Zappos50K's CID `100627-72` is the file `100627.72.jpg`."""
-    return cell.replace("-", ".") if fold(column) == "cid" and not is_image(cell) else cell
+    """UT-Zappos50K's CID `100627-72` is the file `100627.72.jpg`; id `7.0` is `7.jpg`."""
+    if fold(column) == "cid" and not is_image(cell):
+        return cell.replace("-", ".")
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else cell
 
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
@@ -63,9 +66,15 @@ def _read_rows(path: Path) -> list[Row]:
         return sum((len(cells) > 1) + any(map(is_image, cells)) for _, cells in sample)
 
     try:
-        return list(_rows(text, max("\t,;|", key=rows_divided)))
+        separator = max("\t,;|", key=rows_divided)
+        rows = list(_rows(text, separator))
     except csv.Error as error:
         raise DataError(f"{path} is not a CSV file, or has an unclosed quote: {error}") from None
+    for line, cells in rows:  # a cell may hold a line break, but not whole rows of the table
+        later = [part for cell in cells if "\n" in cell for part in cell.split("\n")[1:]]
+        if later and all(part.count(separator) >= max(1, len(cells) - 1) for part in later if part):
+            raise DataError(f"{path}, line {line}: a quote opens here and swallows later rows")
+    return rows
 
 
 def _header_index(rows: list[Row]) -> int:
@@ -92,24 +101,24 @@ def _sounds_like_paths(name: str) -> bool:
     return any(word in fold(name) for word in _PATH_WORDS) or fold(name) in _ID_NAMES
 
 
-def _columns(path: Path, header: list[str], body: list[Row]) -> dict[str, list[str]]:
+def _columns(header: list[str], body: list[Row]) -> dict[str, list[str]]:
     """Cells by column. One without a name, such as a data frame's index, is dropped."""
-    if twice := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
-        raise DataError(f"{path} has two columns called {twice[0]!r}")
-    if list(map(fold, header)) == ["filename", "label", "concept_label"]:
-        header = header[:2]  # FEAT's CUB files spread the last over 28 cells
-    else:
-        for line, cells in body:
-            if len(cells) > len(header):
-                raise DataError(
-                    f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
-                    "Name every column, and put quotes around a cell that holds the separator."
-                )
     return {
         name: [cells[index] if index < len(cells) else "" for _, cells in body]
         for index, name in enumerate(header)
         if name
     }
+
+
+def _check_shape(path: Path, header: list[str], body: list[Row]) -> None:
+    if twice := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
+        raise DataError(f"{path} has two columns called {twice[0]!r}")
+    for line, cells in body:
+        if len(cells) > len(header):
+            raise DataError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                "Name every column, and put quotes around a cell that holds the separator."
+            )
 
 
 def _path_column(path: Path, columns: dict[str, list[str]], finder: ImageFinder) -> str:
@@ -118,21 +127,22 @@ def _path_column(path: Path, columns: dict[str, list[str]], finder: ImageFinder)
     named = [name for name, cells in samples.items() if any(map(is_image, cells))]
     if len(named) == 1:
         return named[0]
-    hits = {
-        name: len({cell for cell in samples[name] if finder.candidates(image_name(name, cell))})
-        for name in named or columns
-    }
-    most = max(hits.values(), default=0)
-    if not most:
+    likely, possible = [], []
+    for name in named or columns:
+        matches = [len(finder.candidates(image_name(name, cell))) for cell in set(samples[name])]
+        if any(matches) and _sounds_like_paths(name):
+            likely.append(name)
+        elif 2 * matches.count(1) > len(samples[name]):
+            possible.append(name)
+    found = likely or possible
+    if not found:
         raise NoImagesError(
             f"{path}: none of its columns ({', '.join(columns)}) names images in "
             f"{finder.roots[0]}. If they are elsewhere, give their folder as `images`."
         )
-    best = [name for name in hits if hits[name] == most]
-    likely = [name for name in hits if hits[name] and _sounds_like_paths(name)]
-    if len(likely) != 1 and len(best) > 1:
-        raise DataError(f"{path}: both {best[0]} and {best[1]} name images; set `path_column`")
-    return likely[0] if len(likely) == 1 else best[0]
+    if len(found) > 1:
+        raise DataError(f"{path}: both {found[0]} and {found[1]} name images; set `path_column`")
+    return found[0]
 
 
 def read_table(path: Path, finder: ImageFinder, path_column: str | None = None) -> Table:
@@ -149,14 +159,9 @@ def read_table(path: Path, finder: ImageFinder, path_column: str | None = None) 
     body = [row for row in rows[index + 1 :] if row[1] != header]  # tables pasted together
     if not body:
         raise NoImagesError(f"{path} has no rows below its header")
-    for line, cells in body:
-        if any("\n" in cell and any(map(is_image, _words(cell))) for cell in cells):
-            raise DataError(f"{path}, line {line}: a quote opens here and swallows later rows")
-    columns = _columns(path, header, body)
-    if path_column is None:
-        path_column = _path_column(path, columns, finder)
-    return Table(columns, [line for line, _ in body], find_column(path_column, columns, path))
-
-
-def _words(cell: str) -> list[str]:
-    return cell.translate(str.maketrans(",;|", "   ")).split()
+    if list(map(fold, header)) == _FEAT_CUB_HEADER:
+        header, body = header[:2], [(line, cells[:2]) for line, cells in body]
+    columns = _columns(header, body)
+    path_column = find_column(path_column or _path_column(path, columns, finder), columns, path)
+    _check_shape(path, header, body)
+    return Table(columns, [line for line, _ in body], path_column)

@@ -1,5 +1,6 @@
 """A folder per class, alone or inside train, val and test folders."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,10 @@ from leadnet_ext.data.errors import DataError, listing
 from leadnet_ext.data.files import clean, entries, is_image, split_named, walk
 from leadnet_ext.data.layouts.columns import choose_labels
 from leadnet_ext.data.sources import ImageFiles
+
+
+def _class_name(folder: str) -> str:
+    return clean(os.fsencode(folder).decode(errors="backslashreplace"))
 
 
 def _split_folders(root: Path) -> dict[str, str | None]:
@@ -23,15 +28,18 @@ def open_class_folders(
 ) -> Dataset:
     """Each image below `root/<class>/`. The column `subfolder` has its whole folder instead.
 
-    As a `support` set, no folder is taken for a split, and no class or image may go unused.
+    As a `support` set, it may have no splits, and no class or image may go unused.
     """
     if not root.is_dir():
         raise DataError(f"{root} is not a folder")
-    splits = {} if support else _split_folders(root)
+    splits = _split_folders(root)
+    if splits and support:
+        raise DataError(f"{root} holds splits, not classes: give {root / next(iter(splits))}")
     paths: list[str] = []
     columns: dict[str, list[str]] = {"label": [], "subfolder": []}
     split_of_row: list[str | None] = []
-    unused, others = [], []
+    unused: list[str] = []
+    others: list[str] = []
     if splits:
         unused += [
             f"{root / n}: not a split of class folders" for n in entries(root)[0] if n not in splits
@@ -46,8 +54,10 @@ def open_class_folders(
             if len(paths) == before:
                 unused.append(f"{folder}: holds no image")
             for path in paths[before:]:
-                columns["label"].append(clean(name))
-                columns["subfolder"].append(clean(name + path[len(folder) :].rpartition("/")[0]))
+                columns["label"].append(_class_name(name))
+                columns["subfolder"].append(
+                    _class_name(os.path.dirname(name + path[len(folder) :]))
+                )
                 split_of_row.append(split)
     if not paths:
         raise DataError(f"{root} has no class folders with images, as in {root / 'cat' / '1.jpg'}")
@@ -59,5 +69,5 @@ def open_class_folders(
     if label_columns is None and not support and columns["label"] != columns["subfolder"]:
         notes.append("The top folders are the classes; for the inner ones use column 'subfolder'.")
     wanted = ["label"] if label_columns is None else label_columns
-    labels = choose_labels(columns, wanted, len(paths), root, notes)
+    labels = choose_labels(columns, wanted, len(paths), root, notes, typed=bool(splits))
     return Dataset(ImageFiles(paths, root), labels, paths, rows_by_split(split_of_row), notes)

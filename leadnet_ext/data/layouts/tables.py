@@ -77,7 +77,7 @@ def open_tables(
             f"{len(problems):,} of {len(places):,} images cannot be found:{listing(problems)}\n"
             f"Looked in {finder.roots[0]}. If they are elsewhere, give their folder as `images`."
         )
-    labels = choose_labels(columns, label_columns, len(paths), first, notes)
+    labels = choose_labels(columns, label_columns, len(paths), first, notes, typed=True)
     data = Dataset(ImageFiles(paths, first), labels, paths, rows_by_split(split_of_row), notes)
     _check_repeats(data, split_of_row, places)
     return data
