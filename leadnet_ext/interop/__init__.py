@@ -1,4 +1,8 @@
-"""Adapters to other people's code and checkpoints."""
+"""Adapters to other people's checkpoints and code.
+
+Importing this package imports no other library. Each has its own module here:
+`pytorch_metric_learning`, `easyfsl` and `learn2learn`.
+"""
 
 from leadnet_ext.interop.authors import (
     authors_key,

@@ -5,7 +5,17 @@ from leadnet_ext.nn.leadnet import LeadNetHead
 from leadnet_ext.nn.options import HeadOptions
 from leadnet_ext.nn.protonet import ProtoNetHead
 from leadnet_ext.nn.rows import EncodedRows
+from leadnet_ext.nn.support_set import SupportSet
 
 HEADS: dict[str, type[Head]] = {head.kind: head for head in (LeadNetHead, ProtoNetHead)}
 
-__all__ = ["HEADS", "Details", "EncodedRows", "Head", "HeadOptions", "LeadNetHead", "ProtoNetHead"]
+__all__ = [
+    "HEADS",
+    "Details",
+    "EncodedRows",
+    "Head",
+    "HeadOptions",
+    "LeadNetHead",
+    "ProtoNetHead",
+    "SupportSet",
+]

@@ -29,25 +29,23 @@ class EvidenceContext(nn.Module):
         temperature: Tensor | float,
     ) -> Tensor:
         """Points `[..., M, P]`, class means `[..., N, P]` and sizes -> logits `[..., 1, C]`."""
-        columns = labels.columns.unsqueeze(-1)
         others = count.gather(-1, labels.columns).unsqueeze(-1) - 1
-        own_mean = means.gather(-2, columns.expand(points.shape))
+        own_mean = means.gather(-2, labels.columns.unsqueeze(-1).expand(points.shape))
         left_out = own_mean + (own_mean - points) / others.clamp_min(1)
         own = maps.similarity(points.unsqueeze(-2), left_out.unsqueeze(-2)).squeeze(-2)
-        rivals = (columns != torch.arange(labels.n_way, device=columns.device)) & (
-            count.unsqueeze(-2) > 0
-        )
+        classes = torch.arange(labels.n_way, device=count.device).unsqueeze(-1)
+        empty = (count == 0)[..., None, :, None]
+
+        def log_likelihood(rows: Tensor, own: Tensor, columns: Tensor) -> Tensor:
+            is_own = columns[..., None, None] == classes
+            z = torch.where(is_own, own, maps.similarity(rows, means)) / temperature
+            log_p = z.masked_fill(empty & ~is_own, -math.inf).log_softmax(-2)
+            return log_p.where(is_own, 0).sum(-2)
+
         step = max(1, _BLOCK // (labels.n_way * self.n_attributes))
-        surprise = []
-        for start in range(0, max(1, points.shape[-2]), step):
-            block = slice(start, start + step)
-            lead = (
-                maps.similarity(points[..., block, :], means) - own[..., block, :, :]
-            ) / temperature
-            lead = lead.masked_fill(~rivals[..., block, :, None], -math.inf)
-            surprise.append(nn.functional.pad(lead, (0, 0, 0, 1)).logsumexp(-2))
-        counted = others > 0
+        blocks = points.split(step, -2), own.split(step, -3), labels.columns.split(step, -1)
+        log_p = torch.cat([log_likelihood(*block) for block in zip(*blocks, strict=True)], -2)
+        counted = others > 0  # the only row of a class has nothing to be recognised by
         if labels.mask is not None:
             counted = counted & labels.mask.unsqueeze(-1)
-        total = (torch.cat(surprise, -2) * counted).sum(-2, keepdim=True)
-        return -self.log_beta.exp() * total
+        return self.log_beta.exp() * (log_p * counted).sum(-2, keepdim=True)

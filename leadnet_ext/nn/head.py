@@ -1,5 +1,6 @@
 """What every single-attribute head does: from support and query rows to scores and a loss."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, ClassVar, NamedTuple
 
@@ -7,16 +8,12 @@ import torch
 from torch import Tensor
 
 from leadnet_ext.nn.evidence import EvidenceContext
-from leadnet_ext.nn.labels import (
-    SupportLabels,
-    integer_labels,
-    pick,
-    query_columns,
-    read_support_labels,
-)
+from leadnet_ext.nn.labels import SupportLabels, pick, query_columns, read_support_labels
+from leadnet_ext.nn.omega import known_attributes, omega
 from leadnet_ext.nn.options import HeadOptions
 from leadnet_ext.nn.rows import EncodedRows, Rows
-from leadnet_ext.nn.scorer import Scorer, Task
+from leadnet_ext.nn.scorer import Scorer, Task, log_softmax
+from leadnet_ext.nn.support_set import SupportSet
 from leadnet_ext.nn.triplets import TripletContext
 
 Features = Tensor | EncodedRows
@@ -97,12 +94,13 @@ class Head(Scorer):
         fused = self.fuse(task, rows.points, rows.kappa_logits)
         loss = None
         if query_labels is not None:
-            columns = integer_labels("query_labels", query_labels, query.shape[:-1], query.device)
-            if n_way is None:
-                columns = query_columns(columns, task.classes)
-            loss = self._objective(task, fused, columns)
-            omega = self._omega(task, rows.kappa_logits, columns, task_attribute, base_classes)
-            loss = loss if omega is None else loss + self.options.balance * omega
+            columns = query_columns(query, query_labels, task.classes if n_way is None else None)
+            as_printed = self.options.fusion == "paper"  # Eq. 8 does not renormalise Eq. 10
+            log_p = fused if as_printed else self.log_probabilities(task, fused)
+            loss = -pick("query_labels", log_p, columns).mean()
+            known = known_attributes(task, task_attribute, base_classes)
+            if known is not None and self.options.balance > 0:
+                loss = loss + self.options.balance * omega(self.options, task, rows, columns, known)
         kappa_query, kappa_key = (
             None if logits is None else logits.softmax(-1)
             for logits in (rows.kappa_logits, task.kappa_logits)
@@ -149,7 +147,40 @@ class Head(Scorer):
         needed = kappa_logits is not None or terms is not None
         table = Rows(self.maps(features)[0], features if needed else None, kappa_logits, terms)
         index = torch.arange(len(features), device=rows.device).view(rows.shape[:-1])
-        return EncodedRows(table, index, self.dim)
+        return EncodedRows(table, index, self.options)
+
+    @torch.no_grad()
+    def fit(
+        self,
+        support: Tensor,
+        support_labels: Tensor,
+        *,
+        support_view: Tensor | None = None,
+        class_names: Sequence[str] | None = None,
+    ) -> SupportSet:
+        """Freeze support `[M, D]` and the present weights into a classifier, as in eval mode.
+
+        `class_names` follow the sorted distinct labels. Past 256 rows, a triplet context is read
+        from a small episode around each class, so that its cost is not cubic.
+        """
+        self._check_episode(support, support, support_view)
+        if not isinstance(support, Tensor) or support.dim() != 2:
+            raise ValueError(f"support must be one tensor [M, D], got shape {list(support.shape)}")
+        sides = self._sides(support, support_view)
+        for name, side in zip(("support", "support_view"), sides, strict=False):
+            spoilt = (~side.isfinite()).any(-1).nonzero()[:, 0].tolist()
+            if spoilt:
+                raise ValueError(f"{name} must be finite, got NaN or inf in rows {spoilt[:10]}")
+        labels = read_support_labels(support, support_labels, None, None)
+        with torch.autocast(support.device.type, enabled=False):
+            rows = [Rows(*pair) for pair in zip(self.maps(*sides), sides, strict=True)]
+            task = self._task(rows, labels, bounded=True)
+            if self.kappa is not None:
+                task = task._replace(kappa_logits=self.kappa(labels.means(support)[0]))
+        return SupportSet.freeze(self.options, self.state_dict(), task, class_names)
+
+    def _sides(self, support: Any, view: Any) -> list[Any]:
+        return [support] if view is None or not self.uses_view else [support, view]
 
     def _drop(self, rows: Tensor) -> Tensor:
         if self.training and self.options.input_dropout > 0:
@@ -167,11 +198,8 @@ class Head(Scorer):
     ) -> tuple[Task, Rows]:
         """Check a call's arguments, and turn them into a task and the queries' rows."""
         self._check_episode(support, query, view)
-        labels = read_support_labels(
-            support_labels, mask, n_way, support.shape[:-1], support.device
-        )
-        sides = [support] if view is None or not self.uses_view else [support, view]
-        side_rows, query_rows = self._rows(sides, query, labels.mask)
+        labels = read_support_labels(support, support_labels, mask, n_way)
+        side_rows, query_rows = self._rows(self._sides(support, view), query, labels.mask)
         task = self._task(side_rows, labels, may_be_empty=n_way is not None)
         if self.kappa is None:
             return task, query_rows
@@ -187,7 +215,7 @@ class Head(Scorer):
         for name, rows, shared in (("query", query, -2), ("support_view", view, -1)):
             if rows is None and name == "support_view":
                 continue
-            self.check_rows(name, rows)
+            self.check_rows(name, rows, support)
             if isinstance(rows, Tensor) != isinstance(support, Tensor):
                 raise TypeError(f"{name} and support must both be encoded, or neither")
             if rows.shape[:shared] != support.shape[:shared]:
@@ -206,7 +234,14 @@ class Head(Scorer):
         rows = [Rows(*pair) for pair in zip(self.maps(*features), features, strict=True)]
         return rows[:-1], rows[-1]
 
-    def _task(self, sides: list[Rows], labels: SupportLabels, may_be_empty: bool) -> Task:
+    def _task(
+        self,
+        sides: list[Rows],
+        labels: SupportLabels,
+        *,
+        may_be_empty: bool = False,
+        bounded: bool = False,
+    ) -> Task:
         keys, count = labels.means(sides[0].points)
         origin = None
         if self.options.center:
@@ -220,47 +255,12 @@ class Head(Scorer):
         if len(sides) > 1:
             rows, labels = rows.join(sides[1]), labels.twice()
         if isinstance(self.context, TripletContext):
-            logits = self.context(rows.features, rows.triplet_terms, labels)
+            if bounded:
+                logits = self.context.bounded(rows.features, labels)
+            else:
+                logits = self.context(rows.features, rows.triplet_terms, labels)
         else:
             points = rows.points if origin is None else rows.points - origin
             means, count = labels.means(points) if len(sides) > 1 else (keys, count)
             logits = self.context(points, labels, means, count, self.maps, self.temperature)
-        return task._replace(log_v=logits.log_softmax(-1))
-
-    def _objective(self, task: Task, fused: Tensor, columns: Tensor) -> Tensor:
-        as_printed = self.options.fusion == "paper"  # Eq. 8 does not renormalise Eq. 10
-        log_p = fused if as_printed else self.log_probabilities(task, fused)
-        return -pick("query_labels", log_p, columns).mean()
-
-    def _omega(
-        self,
-        task: Task,
-        query_kappa_logits: Tensor | None,
-        columns: Tensor,
-        task_attribute: Tensor | None,
-        base_classes: Tensor | None,
-    ) -> Tensor | None:
-        """The cross-entropy of v or κ against known attributes; None if there is none to take."""
-        shape, device = task.classes.shape, task.classes.device
-        if task_attribute is not None and base_classes is not None:
-            raise ValueError("give task_attribute or base_classes, not both")
-        if base_classes is not None:
-            name, given, given_shape = "base_classes", base_classes, shape
-        elif task_attribute is not None:
-            name, given, given_shape = "task_attribute", task_attribute, shape[:-1]
-        else:
-            return None
-        target = integer_labels(name, given, given_shape, device)
-        target = target.reshape(*shape[:-1], -1).expand(shape)
-        counted = torch.ones_like(target, dtype=torch.bool) if task.empty is None else ~task.empty
-        if self.options.balance == 0:
-            return None
-        if self.options.omega_on == "kappa":
-            log_p = torch.cat([task.kappa_logits, query_kappa_logits], -2).log_softmax(-1)
-            target = torch.cat([target, target.gather(-1, columns)], -1)
-            counted = torch.cat([counted, torch.ones_like(columns, dtype=torch.bool)], -1)
-        elif task.log_v is not None:
-            log_p = task.log_v.expand(*shape, -1)
-        else:
-            return None
-        return -(pick(name, log_p, target * counted) * counted).sum() / counted.sum()
+        return task._replace(log_v=log_softmax(logits))

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from leadnet_ext import ops
+from leadnet_ext.nn.rows import EncodedRows
+from leadnet_ext.reference import checks
 
 
 class SupportLabels(NamedTuple):
@@ -27,46 +29,36 @@ class SupportLabels(NamedTuple):
         return ops.prototypes(rows, self.columns, n_way=self.n_way, mask=self.mask)
 
 
-def per_row(name: str, values: Tensor, shape: torch.Size, device: torch.device) -> Tensor:
-    """Check that `values` is `shape`, or its last size alone, and expand it to `shape`."""
-    if not isinstance(values, Tensor):
-        raise TypeError(f"{name} must be a tensor, got {type(values).__name__}")
-    if values.shape != shape and values.shape != shape[-1:]:
-        raise ValueError(f"{name} must have shape {list(shape)}, got {list(values.shape)}")
-    if values.device != device:
-        raise ValueError(f"{name} must be on {device}, as the rows are, got {values.device}")
-    return values.expand(shape)
-
-
-def integer_labels(name: str, labels: Tensor, shape: torch.Size, device: torch.device) -> Tensor:
-    labels = per_row(name, labels, shape, device)
-    if labels.is_floating_point() or labels.is_complex():
-        raise TypeError(f"{name} must hold integers, got {labels.dtype}")
-    return labels.long()
+def per_row(
+    name: str, values: Tensor, rows: Tensor | EncodedRows, dtypes: tuple[torch.dtype, ...]
+) -> Tensor:
+    """Check one value for each of `rows [..., R, D]`, `[..., R]` or `[R]`; return `[..., R]`."""
+    checks.per_row(name, values, rows, dtypes)  # type: ignore[arg-type]
+    return values.expand(rows.shape[:-1])
 
 
 def read_support_labels(
-    labels: Tensor, mask: Tensor | None, n_way: int | None, shape: torch.Size, device: torch.device
+    support: Tensor | EncodedRows, labels: Tensor, mask: Tensor | None, n_way: int | None
 ) -> SupportLabels:
-    """Check the labels of support rows `shape = [..., M]`, and number their classes."""
-    labels = integer_labels("support_labels", labels, shape, device)
+    """Check the labels of `support`, and number their classes."""
+    labels = per_row("support_labels", labels, support, checks.INTEGERS).long()
     if mask is not None:
-        mask = per_row("support_mask", mask, shape, device)
-        if mask.dtype != torch.bool:
-            raise TypeError(f"support_mask must be torch.bool, got {mask.dtype}")
+        mask = per_row("support_mask", mask, support, checks.BOOLS)
     if n_way is None:
         labels, classes = ops.class_indices(labels, mask=mask)
         if classes.shape[-1] == 0:
             raise ValueError("support must have at least one row that is not masked, got none")
-    elif isinstance(n_way, int | torch.SymInt) and n_way > 0:
-        classes = torch.arange(n_way, device=device).expand(*shape[:-1], n_way)
     else:
-        raise ValueError(f"n_way must be a positive int, got {n_way!r}")
+        checks.class_count("n_way", n_way)
+        classes = torch.arange(n_way, device=labels.device).expand(*labels.shape[:-1], n_way)
     return SupportLabels(labels if mask is None else labels * mask, mask, classes)
 
 
-def query_columns(labels: Tensor, classes: Tensor) -> Tensor:
-    """The column of each query label `[..., Q]` among `classes [..., N]`. Synchronises."""
+def query_columns(query: Tensor | EncodedRows, labels: Tensor, classes: Tensor | None) -> Tensor:
+    """Each query's column `[..., Q]`. Looking labels up in `classes [..., N]` synchronises."""
+    labels = per_row("query_labels", labels, query, checks.INTEGERS).long()
+    if classes is None:
+        return labels
     found, columns = (labels.unsqueeze(-1) == classes.unsqueeze(-2)).max(-1)
     if not found.all():
         missing = labels[~found].unique()[:10].tolist()

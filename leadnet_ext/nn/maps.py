@@ -45,9 +45,9 @@ class DiagonalMaps(Maps):
 
     def __init__(self, options: HeadOptions) -> None:
         super().__init__(options)
-        shape = (options.n_attributes, options.dim)
-        self.scale_offset = nn.Parameter(nn.init.normal_(torch.empty(shape), std=0.1))
-        self.shift = nn.Parameter(torch.zeros(shape))
+        shape, bound = (options.n_attributes, options.dim), options.dim**-0.5
+        self.scale_offset = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+        self.shift = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
     def spaces(self, points: Tensor) -> Tensor:
         return torch.addcmul(self.shift, points.unsqueeze(-2), 1 + self.scale_offset)
@@ -62,7 +62,8 @@ class LinearMaps(Maps):
     def __init__(self, options: HeadOptions) -> None:
         super().__init__(options)
         weight = torch.empty(options.dim, options.n_attributes, options.map_dim)
-        self.weight = nn.Parameter(nn.init.normal_(weight, std=options.dim**-0.5))
+        bound = (3 / options.dim) ** 0.5  # keeps the variance of the features
+        self.weight = nn.Parameter(weight.uniform_(-bound, bound))
 
     def forward(self, *rows: Tensor) -> tuple[Tensor, ...]:
         joined = torch.cat(rows, -2) if len(rows) > 1 else rows[0]

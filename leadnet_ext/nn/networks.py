@@ -21,4 +21,5 @@ class KappaNetwork(nn.Module):
             nn.init.zeros_(self.classifier.bias)
 
     def forward(self, rows: Tensor) -> Tensor:
+        rows = rows.to(self.classifier.weight.dtype)
         return self.classifier(rows + self.residual(rows))

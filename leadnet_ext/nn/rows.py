@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from leadnet_ext.nn.options import HeadOptions
+
 
 class Rows(NamedTuple):
     """A field is None where the head has no use for it, or has yet to compute it."""
@@ -32,12 +34,12 @@ class EncodedRows:
 
     table: Rows
     index: Tensor
-    dim: int
+    options: HeadOptions
 
     @property
     def shape(self) -> torch.Size:
         """The shape of the features that these rows stand for."""
-        return torch.Size((*self.index.shape, self.dim))
+        return torch.Size((*self.index.shape, self.options.dim))
 
     @property
     def device(self) -> torch.device:

@@ -1,7 +1,7 @@
 """The half of a head that scores queries against a summarised support set."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,12 @@ from leadnet_ext.nn.maps import MAPS
 from leadnet_ext.nn.networks import KappaNetwork
 from leadnet_ext.nn.options import HeadOptions
 from leadnet_ext.nn.rows import EncodedRows
+from leadnet_ext.reference import checks
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """Over attributes, in at least float32, so that v sums to 1 under autocast too."""
+    return logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
 
 
 class Task(NamedTuple):
@@ -49,13 +55,14 @@ class Scorer(nn.Module):
             return self.options.temperature
         return self.log_temperature.exp()
 
-    def check_rows(self, name: str, rows: Tensor | EncodedRows) -> None:
-        if not isinstance(rows, Tensor | EncodedRows):
-            raise TypeError(f"{name} must be a tensor, got {type(rows).__name__}")
-        if len(rows.shape) < 2 or rows.shape[-1] != self.dim:
-            raise ValueError(f"{name} must be [..., rows, {self.dim}], got {list(rows.shape)}")
-        if isinstance(rows, Tensor) and not rows.is_floating_point():
-            raise TypeError(f"{name} must be a floating-point tensor, got {rows.dtype}")
+    def check_rows(self, name: str, rows: Tensor | EncodedRows, like: Any = None) -> None:
+        if not isinstance(rows, EncodedRows):
+            checks.tensor(name, rows, like)
+        elif rows.options != self.options:
+            raise ValueError(f"{name} was encoded by a head with other options")
+        shape = rows.shape
+        if len(shape) < 2 or shape[-1] != self.dim:
+            raise checks.bad_shape(name, f"[..., rows, {self.dim}]", shape)
 
     def fuse(self, task: Task, points: Tensor, kappa_logits: Tensor | None) -> Tensor:
         """Queries' points `[..., Q, P]` -> the output of `attribute_logits`, `[..., Q, N]`."""

@@ -1,0 +1,1 @@
+"""Runnable examples. The tests and benchmarks import them."""
