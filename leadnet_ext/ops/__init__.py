@@ -1,1 +1,22 @@
-from ..reference import *  # noqa: F403
+"""The fused ops. `leadnet_ext.reference` has a plain PyTorch twin of each."""
+
+from ..reference import class_indices, map_rows
+from .attribute import attribute_logits, attribute_similarity, mapped_logits, mapped_similarity
+from .classes import prototypes
+from .dispatch import use_reference
+from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
+
+__all__ = [
+    "attribute_logits",
+    "attribute_similarity",
+    "class_indices",
+    "map_rows",
+    "mapped_logits",
+    "mapped_similarity",
+    "mine_triplets",
+    "mine_triplets_from_distances",
+    "prototypes",
+    "triplet_loss",
+    "triplet_pool",
+    "use_reference",
+]

@@ -69,6 +69,30 @@ def _mined(
     return chosen & positive.unsqueeze(-1) & ~same.unsqueeze(-2), gap
 
 
+def evaluate_mine(
+    distances: Tensor, labels: Tensor, foreign: Tensor | None, margin: float, kind: int, limit: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """What `leadnet::mine_triplets` computes."""
+    distances = distances.detach().to(accumulator(distances))
+    same = labels[:, None] == (labels if foreign is None else foreign)
+
+    def mined(block: slice) -> Tensor:
+        return _mined(distances, same, block, foreign is not None, margin, kind)[0]
+
+    if distances.numel() * distances.shape[1] > 4 * limit:  # a quarter at most can qualify
+        total = 0
+        for block in _anchor_blocks(distances):
+            total += int(mined(block).sum())
+            if total > limit:
+                raise ValueError(f"more than {limit} triplets qualify: too many to list in memory")
+    found = [
+        mined(block).nonzero() + labels.new_tensor([block.start, 0, 0], dtype=torch.int64)
+        for block in _anchor_blocks(distances)
+    ]
+    anchor, positive, negative = torch.cat(found).T.contiguous()
+    return anchor, positive, negative
+
+
 def mine_triplets_from_distances(
     distances: Tensor,
     labels: Tensor,
@@ -80,24 +104,7 @@ def mine_triplets_from_distances(
     """Twin of `ops.mine_triplets_from_distances`: `[M, R]`, `[M]` -> three of `[T]`."""
     kind_id = call.check_distances(distances, labels, margin, kind, ref_labels)
     foreign, limit = call.foreign_labels(labels, ref_labels), call.triplet_limit(distances)
-    distances = distances.detach().to(accumulator(distances))
-    same = labels[:, None] == (labels if foreign is None else foreign)
-
-    def mined(block: slice) -> Tensor:
-        return _mined(distances, same, block, foreign is not None, margin, kind_id)[0]
-
-    if distances.numel() * distances.shape[1] > 4 * limit:
-        total = 0
-        for block in _anchor_blocks(distances):
-            total += int(mined(block).sum())
-            if total > limit:
-                raise ValueError(f"more than {limit} triplets qualify: too many to list")
-    found = [
-        mined(block).nonzero() + labels.new_tensor([block.start, 0, 0], dtype=torch.int64)
-        for block in _anchor_blocks(distances)
-    ]
-    anchor, positive, negative = torch.cat(found).T.contiguous()
-    return anchor, positive, negative
+    return evaluate_mine(distances, labels, foreign, margin, kind_id, limit)
 
 
 def mine_triplets(

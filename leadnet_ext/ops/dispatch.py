@@ -1,0 +1,70 @@
+"""Decides between a kernel and its twin, and folds batch axes for the kernel."""
+
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from .. import native
+
+
+class _Choice(threading.local):
+    reference = False
+
+
+_choice = _Choice()
+_warned: set[str] = set()
+
+
+@contextmanager
+def use_reference() -> Iterator[None]:
+    """Run this thread's ops as their plain PyTorch twins, to compare results or time."""
+    before, _choice.reference = _choice.reference, True
+    try:
+        yield
+    finally:
+        _choice.reference = before
+
+
+def transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def has_kernel(first: Tensor) -> bool:
+    """Whether the call that `first` leads goes to a kernel. Warns once for a device without one."""
+    if _choice.reference or transformed():
+        return False
+    if first.is_cpu or first.is_meta or (first.is_cuda and native.CUDA_PROBLEM is None):
+        return True
+    if not torch.compiler.is_compiling():
+        _warn_once(first.device.type)
+    return False
+
+
+def _warn_once(device: str) -> None:
+    if device in _warned:
+        return
+    _warned.add(device)
+    reason = "there are kernels for CPU and CUDA only."
+    if device == "cuda":
+        reason = (
+            f"{native.CUDA_PROBLEM}. To get them, put nvcc on PATH and install again from source:"
+            " LEADNET_CUDA=1 pip install --no-build-isolation --no-deps --force-reinstall ."
+        )
+    warnings.warn(
+        f"leadnet_ext runs its slower PyTorch reference on {device} tensors: {reason}", stacklevel=4
+    )
+
+
+def fold(tensor: Tensor | None, batch: torch.Size, rank: int) -> Tensor | None:
+    """Merge the leading axes `batch` into one. `rank` is the number of axes after them."""
+    if tensor is None or tensor.dim() <= rank:
+        return tensor
+    if any(size != 1 for size in tensor.shape[: len(batch)]):
+        tensor = tensor.expand(*batch, *tensor.shape[len(batch) :])
+    return tensor.flatten(0, len(batch) - 1)
