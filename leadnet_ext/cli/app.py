@@ -5,7 +5,7 @@ from importlib import import_module
 import typer
 
 # Command NAME is the function NAME of leadnet_ext/cli/NAME.py.
-COMMANDS = ["demo", "train", "eval", "info"]
+COMMANDS = ["demo", "train", "eval", "predict", "embed", "report", "info"]
 
 app = typer.Typer(
     help="Train, evaluate and apply LeadNet few-shot classifiers.",

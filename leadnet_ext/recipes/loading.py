@@ -54,9 +54,8 @@ def load_recipe(
     """
     path = _FOLDER / f"{recipe}.toml" if recipe in built_in_recipes() else Path(recipe)
     if not path.is_file():
-        raise FileNotFoundError(
-            f"recipe {str(recipe)!r} is neither a file nor built in ({', '.join(built_in_recipes())})"
-        )
+        names = ", ".join(built_in_recipes())
+        raise FileNotFoundError(f"recipe {str(recipe)!r} is neither a file nor built in ({names})")
     tables = _anchored(read_tables(path), path.parent)
     for key, value in (overrides or {}).items():
         for part in reversed(key.split(".")):

@@ -51,7 +51,7 @@ class Checkpoint:
     def load(cls, path: Path, *, header_only: bool = False) -> "Checkpoint":
         tensors, record = read_tensors(path, _KIND, header_only=header_only)
         history = History(**record["history"])
-        history.curves = {tag: list(map(tuple, curve)) for tag, curve in history.curves.items()}
+        history.curves = {tag: [(x, y) for x, y in curve] for tag, curve in history.curves.items()}
         checkpoint = cls({}, {}, {}, record["scaler"], history, record["settings"])
         for key, tensor in tensors.items():
             part, name = key.split("/", 1)

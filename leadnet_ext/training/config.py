@@ -11,6 +11,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
 )
 
 from leadnet_ext.training.episodic import OmegaTarget
@@ -60,7 +61,7 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tables.items():
         nested = isinstance(value, Mapping) and value
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
@@ -77,6 +78,11 @@ class DataSection(Section):
     fractions: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.6, 0.2, 0.2)
     split_seed: NonNegativeInt = 0
     skip_small: bool = False
+
+    @field_validator("label_columns", mode="before")
+    @classmethod
+    def _names_between_commas(cls, value: object) -> object:
+        return str(value).split(",") if isinstance(value, str | int) else value
 
 
 class InputSection(Section):
@@ -95,7 +101,7 @@ class AugmentSection(Section):
     """Fields of ``Augmentation``."""
 
     enabled: bool = True
-    min_area: float = Field(0.7, gt=0, le=1)
+    min_area: float = Field(default=0.7, gt=0, le=1)
     flip: bool = False
     jitter: NonNegativeFloat = 0.0
     noise: NonNegativeFloat = 0.0
@@ -113,7 +119,7 @@ class ModelSection(Section):
 
 
 class EpisodeSection(Section):
-    n_way: int = Field(5, ge=2)
+    n_way: int = Field(default=5, ge=2)
     n_shot: PositiveInt = 5
     n_query: PositiveInt = 15
     view: bool | None = None
@@ -127,7 +133,7 @@ class PretrainSection(Schedule):
 class TrainSection(Schedule):
     steps: PositiveInt = 1200
     episodes_per_step: PositiveInt = 8
-    n_way: int = Field(5, ge=2)
+    n_way: int = Field(default=5, ge=2)
     n_shot: PositiveInt = 5
     n_query: PositiveInt = 15
     omega: OmegaTarget = "none"

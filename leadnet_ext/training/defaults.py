@@ -27,14 +27,15 @@ def fit_episode(
         columns = [sizes for sizes in _class_sizes(labels, rows) if len(sizes) > 1]
         if not columns:
             continue
-        if "n_way" not in given:
-            n_way = min(n_way, statistics.median_low(len(sizes) for sizes in columns))
         # The size of the class that a typical row is in.
         typical = statistics.median_low(int(s.repeat_interleave(s).median()) for s in columns)
         room = min(per_class, typical)
-        near = [int(size) for sizes in columns for size in sizes if room <= 2 * size < 2 * room]
-        outliers = any(2 * int(sizes.min()) < room for sizes in columns)
-        per_class = max(2, room if outliers else min([room, *near]))
+        ordinary = [sizes[2 * sizes >= room] for sizes in columns]
+        if "n_way" not in given:
+            n_way = max(2, min(n_way, statistics.median_low(map(len, ordinary))))
+        if sum(map(len, ordinary)) == sum(map(len, columns)):
+            room = min(room, *(int(sizes.min()) for sizes in columns))
+        per_class = max(2, room)
     n_shot, n_query = wanted.n_shot, wanted.n_query
     if "n_shot" not in given:
         left = per_class - n_query if "n_query" in given else per_class // 2

@@ -47,7 +47,7 @@ def build_heads(section: ModelSection, dim: int, protonet: bool) -> dict[str, He
         if not protonet:
             return {"leadnet": ours}
         options, table = ours.options, "protonet_options"
-        alike = {
+        alike: dict[str, Any] = {
             "map_dim": options.n_attributes * options.map_dim if options.maps == "linear" else None,
             "center": options.center,
             "input_dropout": options.input_dropout,

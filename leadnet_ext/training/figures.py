@@ -40,10 +40,17 @@ def _scatter(axes: Axes, points: np.ndarray, names: Sequence[str], legend: bool)
     shown = sorted(name for name, _ in Counter(filter(None, names)).most_common(len(_PALETTE)))
     named_colours = all(len(n) > 2 and n.isalpha() and is_color_like(n) for n in shown)
     labels = np.array(names)
-    axes.scatter(*points[~np.isin(labels, shown)].T, s=6, color="0.85")
+    x, y = points.T
+    others = ~np.isin(labels, shown)
+    axes.scatter(x[others], y[others], s=6, color="0.85")
     dots = [
         axes.scatter(
-            *points[labels == name].T, s=14, color=colour, edgecolors="0.3", linewidths=0.2
+            x[labels == name],
+            y[labels == name],
+            s=14,
+            color=colour,
+            edgecolors="0.3",
+            linewidths=0.2,
         )
         for name, colour in zip(shown, shown if named_colours else _PALETTE, strict=False)
     ]

@@ -62,7 +62,7 @@ class Run:
     def finished(self) -> bool:
         return self.results_path.exists()
 
-    def stage(self, name: str) -> dict[str, Path]:
+    def stage(self, name: str) -> dict[str, Any]:
         """The ``Trainer`` keywords that keep a stage's checkpoint and logs in this folder."""
         return {
             "checkpoint": self.path / "checkpoints" / f"{name}.safetensors",
@@ -149,16 +149,19 @@ class Run:
         tables = config.model_dump(mode="json", exclude_none=True)
         if not overwrite and any((self.path / "checkpoints").glob("*.safetensors")):
             self._check_same(tables, fingerprint)
-            return
+        else:
+            self._begin(config.procedure, fingerprint)
+        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **tables})
+        write_bytes(self.config_path, text.encode())
+
+    def _begin(self, procedure: str, fingerprint: str) -> None:
         for path in (self.path / name for name in _CONTENTS):
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
-        record = {"procedure": config.procedure, "ranks": distributed.world_size()}
+        record = {"procedure": procedure, "ranks": distributed.world_size()}
         write_json(self.record_path, {**record, "fingerprint": fingerprint})
-        text = tomli_w.dumps({"format_version": FORMAT_VERSION, **tables})
-        write_bytes(self.config_path, text.encode())
 
     def _check_same(self, tables: dict[str, Any], fingerprint: str) -> None:
         before, now = flatten(read_tables(self.config_path)), flatten(tables)
@@ -173,6 +176,7 @@ class Run:
             changes = ["the data has changed", *changes]
         if changes:
             raise ValueError(
-                f"{self.path} holds an unfinished run that differs: {'; '.join(changes)}. Resume it "
-                f"with its own recipe, {self.config_path}, or start again with --overwrite"
+                f"{self.path} holds an unfinished run that differs: {'; '.join(changes)}. "
+                f"Resume it with its own recipe, {self.config_path}, or start again with "
+                "--overwrite"
             )

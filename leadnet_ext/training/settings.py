@@ -11,13 +11,25 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
+    field_validator,
 )
 
 
 class Section(BaseModel):
     """A table of options. A misspelt key is an error."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_values_as_numbers(cls, value: object, info: ValidationInfo) -> object:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        return (
+            str(value).lower() if isinstance(value, bool) and annotation in (int, float) else value
+        )
 
 
 class Schedule(Section):
@@ -28,7 +40,7 @@ class Schedule(Section):
     lr: PositiveFloat = 2e-3
     head_lr_factor: PositiveFloat = 1.0
     """The learning rate of everything but the backbone, over ``lr``."""
-    momentum: float = Field(0.9, gt=0, lt=1)
+    momentum: float = Field(default=0.9, gt=0, lt=1)
     """Nesterov momentum for SGD; β₁ for AdamW."""
     weight_decay: NonNegativeFloat = 0.05
     decay_vectors: bool = False

@@ -11,21 +11,9 @@ from torch import nn
 from leadnet_ext.training import Runtime, Schedule, Trainer
 from leadnet_ext.training.checkpoint import Checkpoint
 from leadnet_ext.training.optimizers import build_optimizer, learning_rate
-from python_tests.training.toy import assert_same_weights, image_trainer
+from python_tests.training.toy import Crash, assert_same_weights, crash_at, image_trainer
 
 EACH_STEP = Runtime(device="cpu", checkpoint_seconds=0)
-
-
-class Crash(Exception):
-    pass
-
-
-def at_step(step, action):
-    return lambda name, done, total: action() if done == step else None
-
-
-def crash():
-    raise Crash
 
 
 class Quadratic(nn.Module):
@@ -47,7 +35,9 @@ def test_resuming_after_crashes_gives_the_unbroken_run(tmp_path, schedule, preci
     expected = unbroken.fit()
     for step in (1, 7):
         with pytest.raises(Crash):
-            image_trainer(checkpoint=tmp_path / "c", progress=at_step(step, crash), **options).fit()
+            image_trainer(
+                checkpoint=tmp_path / "c", progress=crash_at("Training", step), **options
+            ).fit()
     steps = []
     resumed = image_trainer(
         checkpoint=tmp_path / "c", progress=lambda _, done, __: steps.append(done), **options
@@ -80,7 +70,11 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_resumes_exactly(tmp_path):
     unbroken = image_trainer()
     unbroken.fit()
     path, limits = tmp_path / "c", resource.getrlimit(resource.RLIMIT_FSIZE)
-    fill = at_step(6, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1])))
+
+    def fill(name, done, total):
+        if done == 6:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+
     try:
         with pytest.raises(OSError) as raised:
             image_trainer(checkpoint=path, progress=fill).fit()
@@ -128,7 +122,7 @@ def test_a_checkpoint_of_other_settings_is_refused(tmp_path):
 def test_tensorboard_shows_each_step_once_after_a_resume(tmp_path):
     options = {"checkpoint": tmp_path / "c", "log_dir": tmp_path / "logs"}
     with pytest.raises(Crash):
-        Trainer(Quadratic(), Schedule(steps=40), progress=at_step(25, crash), **options).fit()
+        Trainer(Quadratic(), Schedule(steps=40), progress=crash_at("Training", 25), **options).fit()
     history = Trainer(Quadratic(), Schedule(steps=40), **options).fit()
     logged = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("train/loss")
     assert [event.step for event in logged] == [10, 20, 30, 40]

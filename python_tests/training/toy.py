@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from PIL import Image
 
 from leadnet_ext.data import (
     Augmentation,
@@ -12,6 +13,7 @@ from leadnet_ext.data import (
 )
 from leadnet_ext.models import LeadNet, build_backbone
 from leadnet_ext.nn import LeadNetHead
+from leadnet_ext.recipes import load_recipe, run_recipe
 from leadnet_ext.training import EpisodicTrainer, Inputs, Runtime, Schedule
 
 
@@ -70,3 +72,52 @@ def image_trainer(steps=12, schedule=None, runtime=None, **options):
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+
+
+QUICK = {
+    "train.steps": 12,
+    "train.validations": 2,
+    "eval.episodes": 40,
+    "eval.val_episodes": 10,
+    "model.head_options.map_dim": 4,
+    "runtime.device": "cpu",
+}
+
+
+def train(data, out, settings=None, **options):
+    """The default recipe, cut short."""
+    config = load_recipe("default", {"data.path": data, **QUICK, **(settings or {})})
+    return run_recipe(config, out, **options)
+
+
+def arguments(data, out, settings=None):
+    """The same as a command line."""
+    pairs = (QUICK | (settings or {})).items()
+    return ["train", "default", "--data", str(data), "--out", str(out)] + [
+        f"--set={key}={value}" for key, value in pairs
+    ]
+
+
+def save_class_folders(folder, sizes):
+    random = np.random.default_rng(0)
+    for name, size in sizes.items():
+        (folder / name).mkdir(parents=True)
+        pattern = random.integers(200, size=(8, 8, 3))
+        for index in range(size):
+            pixels = pattern + random.integers(56, size=pattern.shape)
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{index}.png")
+    return folder
+
+
+class Crash(Exception):
+    pass
+
+
+def crash_at(stage, step):
+    """A progress callback that raises before the step is saved."""
+
+    def progress(name, done, total):
+        if (name, done) == (stage, step):
+            raise Crash
+
+    return progress
