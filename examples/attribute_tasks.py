@@ -10,6 +10,7 @@ taken out of the training set and scored in their place.
 import argparse
 import json
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,10 +20,15 @@ from leadnet_ext.data import EpisodeSampler, Labels
 from leadnet_ext.nn import Head, LeadNetHead, ProtoNetHead
 
 N_WAY, N_SHOT, N_QUERY = 5, 5, 7
+
+
+def learned_protonet(dim: int, n_attributes: int, **options: Any) -> Head:
+    """One map, as wide as LeadNet's maps together."""
+    return ProtoNetHead(dim, **{"map_dim": 64 * n_attributes, "input_dropout": 0.2, **options})
+
+
 HEADS: dict[str, Callable[..., Head]] = {
-    "protonet": lambda dim, _, **options: ProtoNetHead(
-        dim, **{"map_dim": 256, "input_dropout": 0.2, **options}
-    ),
+    "protonet": learned_protonet,
     "leadnet": LeadNetHead,
     "paper": LeadNetHead.paper,
     "authors": LeadNetHead.authors,

@@ -139,7 +139,7 @@ class Head(Scorer):
         `encoded[index]` then stands for `rows[index]` in any call, until the weights change.
         """
         self.check_rows("rows", rows)
-        features = self._drop(rows.flatten(0, -2))
+        (features,) = self._drop([rows.flatten(0, -2)], None)
         kappa_logits = None if self.kappa is None else self.kappa(features)
         terms = None
         if isinstance(self.context, TripletContext):
@@ -182,10 +182,14 @@ class Head(Scorer):
     def _sides(self, support: Any, view: Any) -> list[Any]:
         return [support] if view is None or not self.uses_view else [support, view]
 
-    def _drop(self, rows: Tensor) -> Tensor:
-        if self.training and self.options.input_dropout > 0:
-            return torch.nn.functional.dropout(rows, self.options.input_dropout)
-        return rows
+    def _drop(self, parts: list[Tensor], mask: Tensor | None) -> list[Tensor]:
+        """Input dropout, towards the first part's mean row: an offset must not become noise."""
+        rate = self.options.input_dropout
+        if not self.training or rate == 0:
+            return parts
+        count = parts[0].shape[-2] if mask is None else mask.sum(-1).clamp_min(1)[..., None, None]
+        mean = (parts[0] / count).sum(-2, keepdim=True)
+        return [mean + torch.nn.functional.dropout(part - mean, rate) for part in parts]
 
     def _read(
         self,
@@ -203,6 +207,7 @@ class Head(Scorer):
         task = self._task(side_rows, labels, may_be_empty=n_way is not None)
         if self.kappa is None:
             return task, query_rows
+        assert side_rows[0].features is not None
         prototypes, _ = labels.means(side_rows[0].features)
         if query_rows.features is None:
             return task._replace(kappa_logits=self.kappa(prototypes)), query_rows
@@ -212,9 +217,8 @@ class Head(Scorer):
 
     def _check_episode(self, support: Features, query: Features, view: Features | None) -> None:
         self.check_rows("support", support)
-        for name, rows, shared in (("query", query, -2), ("support_view", view, -1)):
-            if rows is None and name == "support_view":
-                continue
+        views = [] if view is None else [("support_view", view, -1)]
+        for name, rows, shared in [("query", query, -2), *views]:
             self.check_rows(name, rows, support)
             if isinstance(rows, Tensor) != isinstance(support, Tensor):
                 raise TypeError(f"{name} and support must both be encoded, or neither")
@@ -230,7 +234,7 @@ class Head(Scorer):
             return [side.as_support(mask) for side in sides], query.as_query()
         if mask is not None:  # padding may hold anything, and NaN times 0 is NaN
             sides = [side.where(mask.unsqueeze(-1), 0) for side in sides]
-        features = [self._drop(part) for part in (*sides, query)]
+        features = self._drop([*sides, query], mask)
         rows = [Rows(*pair) for pair in zip(self.maps(*features), features, strict=True)]
         return rows[:-1], rows[-1]
 
@@ -255,6 +259,7 @@ class Head(Scorer):
         if len(sides) > 1:
             rows, labels = rows.join(sides[1]), labels.twice()
         if isinstance(self.context, TripletContext):
+            assert rows.features is not None
             if bounded:
                 logits = self.context.bounded(rows.features, labels)
             else:

@@ -43,7 +43,7 @@ def test_default_head_finds_the_attribute_in_uncentred_features(tmp_path):
     rng = np.random.default_rng(0)
     codes = rng.integers(8, size=(3, 1600))
     signal = np.concatenate([rng.normal(size=(8, 6))[code] for code in codes], 1)
-    features = 2 + signal + 0.7 * rng.normal(size=signal.shape)
+    features = 30 + signal + 0.7 * rng.normal(size=signal.shape)
     columns = dict(zip("abc", codes.astype(str), strict=True))
     np.savez(tmp_path / "x.npz", features=features, id=np.arange(1600), **columns)
     options = "--columns a,b,c --raw --steps 300 --tasks 300 --seeds 1"

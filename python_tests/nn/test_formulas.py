@@ -118,7 +118,11 @@ def test_spaces_are_the_maps():
     assert_close(build("protonet").spaces(x), x[..., None, :])
 
 
-def test_default_head_ignores_offset_and_scale(episode):
+@pytest.mark.parametrize("training", [False, True])
+def test_default_head_ignores_offset_and_scale(episode, training):
     head, (support, labels, query, _) = build("default"), episode
-    offset = 50 * rows(1)
-    assert_close(head(9 * support + offset, labels, 9 * query + offset), head(*episode[:3]))
+    offset, scores = 50 * rows(1), []
+    for shift, scale in ((0, 1), (offset, 9)):
+        torch.manual_seed(0)
+        scores.append(head.train(training)(scale * support + shift, labels, scale * query + shift))
+    assert_close(*scores)

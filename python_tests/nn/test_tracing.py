@@ -16,7 +16,7 @@ def step(head, support, labels, query, query_labels):
 @pytest.mark.parametrize("name", ["default", "authors"])
 def test_compiles_to_one_graph_for_any_number_of_rows(name, episode):
     torch.compiler.reset()
-    head, (support, labels, query, query_labels) = build(name), episode
+    head, (_, labels, _, query_labels) = build(name), episode
     compiled = torch.compile(step, fullgraph=True, dynamic=True, backend="aot_eager")
     larger = rows(16), labels.repeat(2), rows(10), query_labels.repeat(2)
     for arguments, stance in ((episode, "default"), (larger, "fail_on_recompile")):
