@@ -38,11 +38,11 @@ class Dataset:
 
 
 def rows_by_split(split_of_row: Sequence[str | None]) -> dict[str, Tensor]:
-    """The rows of each split; nothing if they are all in one, which divides nothing."""
+    """The rows of each split; nothing if all rows are in the same one, which divides nothing."""
     names = np.array([split or "" for split in split_of_row])
     splits = {name: torch.from_numpy(np.flatnonzero(names == name)) for name in SPLITS}
     splits = {name: rows for name, rows in splits.items() if len(rows)}
-    return splits if len(splits) > 1 else {}
+    return splits if len(set(split_of_row)) > 1 else {}
 
 
 def _array(values: ArrayLike | Tensor) -> np.ndarray:

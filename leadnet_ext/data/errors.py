@@ -7,6 +7,10 @@ class DataError(ValueError):
     """The data cannot be used as it is. The message names the file, row or class."""
 
 
+class NoLabelsError(DataError):
+    """The file or folder is there, but pairs no rows with labels."""
+
+
 def listing(items: Sequence[object], limit: int = 10) -> str:
     """The first `limit` items, one per indented line, and how many were left out."""
     lines = [f"\n  {item}" for item in items[:limit]]

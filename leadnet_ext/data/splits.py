@@ -118,6 +118,8 @@ def split_dataset(
         if name in data.splits:
             split[data.splits[name].numpy()] = index
     notes = []
+    if outside := (split == _UNUSED).sum():
+        notes.append(f"Left out {outside:,} rows that are in no split.")
     unlabelled = (table == MISSING).all(1)
     if unlabelled.any():
         split[unlabelled] = _UNUSED

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from leadnet_ext.data.errors import DataError, listing
+from leadnet_ext.data.errors import DataError, NoLabelsError, listing
 from leadnet_ext.data.files import fold, split_named
 from leadnet_ext.data.labels import Labels
 
@@ -21,14 +21,17 @@ def find_column(name: str, columns: Iterable[str], where: object) -> str:
 
 
 def take_split_column(columns: dict[str, list[str]], places: Sequence[str]) -> list[str | None]:
-    """Remove the column that assigns rows to splits, and return its values; `[]` if none does."""
+    """Remove the column that assigns rows to splits, and return its values; `[]` if none does.
+
+    A row with an empty cell is in no split.
+    """
     for name, values in columns.items():
         if fold(name) in _SPLIT_COLUMNS:
             meaning = {value: split_named(value) for value in set(values)}
             if fold(name) != "split" and not any(meaning.values()):
                 continue
             for place, value in zip(places, values, strict=True):
-                if not meaning[value]:
+                if value and not meaning[value]:
                     raise DataError(f"{place}: {name} must be train, val or test, got {value!r}")
             return [meaning[value] for value in columns.pop(name)]
     return []
@@ -70,7 +73,7 @@ def choose_labels(
     else:
         filled = [name for name, values in columns.items() if any(values)]
         if not filled:
-            raise DataError(f"{where} has no labels")
+            raise NoLabelsError(f"{where} has no labels")
         names = [n for n in filled if fold(n) in _LABEL_COLUMNS or _groups_rows(columns[n])]
         names = names or filled
         if unused := [name for name in columns if name not in names]:

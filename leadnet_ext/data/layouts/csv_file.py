@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from leadnet_ext.data.errors import DataError
+from leadnet_ext.data.errors import DataError, NoLabelsError
 from leadnet_ext.data.files import clean, fold, is_image
 from leadnet_ext.data.layouts.columns import find_column
 from leadnet_ext.data.layouts.image_finder import ImageFinder
@@ -19,10 +19,6 @@ _ID_NAMES = ("id", "cid")
 _FEAT_CUB_HEADER = ["filename", "label", "concept_label"]  # the last spreads over 28 cells
 
 Row = tuple[int, list[str]]  # a line number and its cells
-
-
-class NoImagesError(DataError):
-    """The table is readable, but none of its columns names images."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +132,7 @@ def _path_column(path: Path, columns: dict[str, list[str]], finder: ImageFinder)
             possible.append(name)
     found = likely or possible
     if not found:
-        raise NoImagesError(
+        raise NoLabelsError(
             f"{path}: none of its columns ({', '.join(columns)}) names images in "
             f"{finder.roots[0]}. If they are elsewhere, give their folder as `images`."
         )
@@ -149,7 +145,7 @@ def read_table(path: Path, finder: ImageFinder, path_column: str | None = None) 
     """Find the separator, the header and the column of images. Every cell stays text."""
     rows = _read_rows(path)
     if not rows:
-        raise NoImagesError(f"{path} is empty")
+        raise NoLabelsError(f"{path} is empty")
     index = _header_index(rows)
     if index >= 0:
         header = rows[index][1]
@@ -158,7 +154,7 @@ def read_table(path: Path, finder: ImageFinder, path_column: str | None = None) 
         header = [f"column{n + 1}" for n in range(max(len(cells) for _, cells in rows))]
     body = [row for row in rows[index + 1 :] if row[1] != header]  # tables pasted together
     if not body:
-        raise NoImagesError(f"{path} has no rows below its header")
+        raise NoLabelsError(f"{path} has no rows below its header")
     if list(map(fold, header)) == _FEAT_CUB_HEADER:
         header, body = header[:2], [(line, cells[:2]) for line, cells in body]
     columns = _columns(header, body)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from leadnet_ext.data.dataset import Dataset
-from leadnet_ext.data.errors import DataError, listing
+from leadnet_ext.data.errors import DataError, NoLabelsError, listing
 from leadnet_ext.data.files import SPLITS, entries, fold, is_image, split_within, walk
 from leadnet_ext.data.labels import Labels
 from leadnet_ext.data.layouts.array_files import SUFFIXES, labels_file, open_arrays
-from leadnet_ext.data.layouts.csv_file import NoImagesError, read_table
+from leadnet_ext.data.layouts.csv_file import read_table
 from leadnet_ext.data.layouts.folders import open_class_folders
 from leadnet_ext.data.layouts.image_finder import ImageFinder
 from leadnet_ext.data.layouts.tables import open_tables
@@ -61,7 +61,7 @@ def _tables_in(
     for file in files:
         try:
             columns = list(read_table(file, ImageFinder(file, images), path_column).columns)
-        except NoImagesError as error:
+        except NoLabelsError as error:
             passed_over.append(str(error))
         else:
             if columns[:3] != _PREDICTIONS:  # never train on the output of `leadnet predict`
@@ -97,9 +97,9 @@ def _open_folder(
         and not any(map(is_image, files))
         and not (folder / inner[0]).samefile(folder)
     ):
-        with suppress(NoImagesError):  # an unpacked archive often adds one level
+        with suppress(NoLabelsError):  # an unpacked archive often adds one level
             return _open_folder(folder / inner[0], label_columns, path_column, images, bgr)
-    raise NoImagesError(
+    raise NoLabelsError(
         f"{folder} holds no data set: expected two or more class folders of images, a CSV file "
         f"that lists images, or an npz file.{listing(passed_over)}"
     )
@@ -131,7 +131,7 @@ def open_dataset(
         return open_arrays([path], label_columns, bgr)
     if path.suffix.lower() in (*_TABLES, ".txt"):
         return open_tables({path: None}, label_columns, path_column, folder)
-    raise DataError(
+    raise NoLabelsError(
         f"{path} is not a folder, nor a {', '.join(_TABLES + SUFFIXES)} file. "
         "Unpack an archive first, and save a workbook as CSV."
     )
