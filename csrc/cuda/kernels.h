@@ -1,0 +1,21 @@
+// The launches behind each op. math/arguments.h says what they compute.
+#pragma once
+
+#include "cuda/device.h"
+#include "math/arguments.h"
+
+namespace leadnet::cuda {
+
+void attribute_forward(Device& device, const AttributeArgs& a);
+void attribute_backward(Device& device, const AttributeArgs& a);
+void prototypes_forward(Device& device, const PrototypeArgs& a);
+void prototypes_backward(Device& device, const PrototypeArgs& a);
+void unit_distances(Device& device, const DistanceArgs& a);
+int64_t count_triplets(Device& device, const MineArgs& a);
+void list_triplets(Device& device, const MineArgs& a);
+void loss_forward(Device& device, const LossArgs& a);
+void loss_backward(Device& device, const LossArgs& a);
+void pool_forward(Device& device, const PoolArgs& a);
+void pool_backward(Device& device, const PoolArgs& a);
+
+}  // namespace leadnet::cuda
