@@ -18,6 +18,7 @@ from leadnet_ext.data.preprocessing import Preprocessing
 from leadnet_ext.data.sources import BLOCK_BYTES, ImageFiles
 
 _FILES_PER_TASK = 64
+_SECONDS_MEASURED = 0.5
 _SECONDS_WORTH_WORKERS = 10.0  # each one spends a few seconds importing torch
 _MAX_DEFAULT_WORKERS = 8
 
@@ -75,7 +76,8 @@ def _results(
             done, spent = done + len(part), spent + time.thread_time() - started
             yield result
             ahead = spent / done * (len(rows) - done)
-            if workers is None and from_files and spent > 0.5 and ahead > _SECONDS_WORTH_WORKERS:
+            long_job = spent > _SECONDS_MEASURED and ahead > _SECONDS_WORTH_WORKERS
+            if workers is None and from_files and long_job:
                 workers = min(joblib.cpu_count(), _MAX_DEFAULT_WORKERS)
                 break
         else:

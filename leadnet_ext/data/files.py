@@ -84,6 +84,11 @@ def walk(folder: str | Path, _above: tuple[str, ...] = ()) -> Iterator[str]:
             yield from walk(os.path.join(folder, name), (*_above, real))
 
 
+def image_folders(folder: Path) -> list[str]:
+    """Names of the subfolders that hold an image, at any depth."""
+    return [name for name in entries(folder)[0] if any(map(is_image, walk(folder / name)))]
+
+
 def file_stamp(path: str | Path) -> bytes:
     """Changes whenever the file does. `ctime` also catches copies that keep size and date."""
     stat = os.stat(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from leadnet_ext.data.errors import DataError
 
@@ -14,6 +14,16 @@ from leadnet_ext.data.errors import DataError
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
 MAX_PIXELS = 170_000_000
+# `ImageOps.exif_transpose` also rewrites the other tags, and fails on those of some cameras.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -73,8 +83,9 @@ def read_image(path: str, geometry: Geometry) -> np.ndarray:
                 raise Image.DecompressionBombError
             # A large JPEG decodes several times faster at a reduced scale.
             image.draft(None, (2 * geometry.side, 2 * geometry.side))
-            ImageOps.exif_transpose(image, in_place=True)
-            return fit_image(image, geometry)
+            image.load()
+            turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            return fit_image(image if turn is None else image.transpose(turn), geometry)
     except Image.DecompressionBombError:
         raise DataError(f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 MISSING = -1
+_MAX_CODE = 1_000_000
 
 
 def natural_key(text: str) -> tuple[list[str | int], str]:
@@ -65,6 +66,11 @@ class Labels:
                 f"labels must be integers [R] or [R, A], got {table.dtype} {table.shape}"
             )
         table = (table[:, None] if table.ndim == 1 else table).astype(np.int64)
+        if table.max(initial=0) > max(len(table), _MAX_CODE):
+            raise ValueError(
+                f"labels must number the classes from 0, got {table.max()}; "
+                "for arbitrary ids use Labels.from_names"
+            )
         names = [f"label{a}" for a in range(table.shape[1])] if table.shape[1] > 1 else ["label"]
         classes = tuple(tuple(map(str, range(top + 1))) for top in table.max(0, initial=MISSING))
         return cls(torch.from_numpy(table.clip(MISSING)), tuple(names), classes)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from leadnet_ext.data import DataError, Dataset, open_dataset, open_inputs
 from leadnet_ext.data.errors import NoLabelsError, check_version
+from leadnet_ext.data.layouts.array_files import EMBEDDINGS_VERSION
 from leadnet_ext.data.stored_arrays import arrays_in
 from leadnet_ext.inference.encoding import (
     DataLike,
@@ -27,7 +28,6 @@ from leadnet_ext.training import Progress, Run, TrainedModel
 from leadnet_ext.training.inputs import device_of
 from leadnet_ext.training.run_data import open_section
 
-FORMAT_VERSION = 1
 _RESERVED = ("format_version", "features", "spaces", "path", "split", "classes")
 _BLOCK_ROWS = 256
 
@@ -54,7 +54,7 @@ class Embeddings:
         """Write an npz file, which is also a data set of features. `spaces` is streamed into it."""
         check_target(Path(path), overwrite)
         arrays = {
-            "format_version": np.array(FORMAT_VERSION),
+            "format_version": np.array(EMBEDDINGS_VERSION),
             "features": self.features.numpy(),
             "path": np.array(self.data.ids),
         }
@@ -93,7 +93,7 @@ def load_embeddings(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     arrays = arrays_in(Path(path))
     if "format_version" not in arrays:
         raise DataError(f"{path} was not written by `leadnet embed`: it has no format_version")
-    check_version(int(arrays.pop("format_version").load()), FORMAT_VERSION, path)
+    check_version(int(arrays.pop("format_version").load()), EMBEDDINGS_VERSION, path)
     return {name: array.load() for name, array in arrays.items()}
 
 

@@ -77,8 +77,11 @@ def test_stale_rows_do_not_pile_up(tmp_path, cache_dir):
         pickle.loads(stores[1])
 
 
-def test_spawned_workers_decode_the_same(root):
-    assert (store_of(root, workers=2)[:].movedim(1, -1).numpy() == PIXELS).all()
+def test_spawned_workers_take_over_a_long_job(root, decoded, monkeypatch):
+    monkeypatch.setattr(decoding, "_SECONDS_MEASURED", -1)
+    monkeypatch.setattr(decoding, "_SECONDS_WORTH_WORKERS", -1)
+    monkeypatch.setattr(decoding.joblib, "cpu_count", lambda: 2)
+    assert (stored(open_dataset(root)) == PIXELS).all() and decoded == NAMES[:4]
 
 
 def test_a_store_travels_to_a_spawned_loader_without_its_pixels(root):

@@ -28,6 +28,15 @@ def test_split_folders_inside_an_unpacked_archive(tmp_path):
     assert data.labels.names() == ["cat", "cat", "dog", "cat"]
 
 
+def test_splits_are_never_taken_for_classes(tmp_path):
+    write_images(tmp_path, ["train/1.png", "test/2.png"])
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(DataError, match="no class folders inside"):
+        open_dataset(tmp_path)
+    write_images(tmp_path, ["train/cat/3.png", "train/dog/4.png"])
+    assert open_dataset(tmp_path).labels.names() == ["cat", "dog"]
+
+
 def test_inner_folders_as_classes(tmp_path):
     write_images(tmp_path, ["Greek/c1/1.png", "Greek/c2/1.png", "Latin/c1/1.png"])
     assert open_dataset(tmp_path).labels.classes == (("Greek", "Latin"),)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision import transforms
 
 from leadnet_ext.data import DataError, open_inputs
@@ -42,10 +42,14 @@ def test_ordinary_images_keep_their_colour(tmp_path, name):
     assert np.abs(stored(open_inputs(tmp_path), size=4).astype(int) - colour).max() <= 1
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    upright, exif = noise(8, 8, 3), Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(tmp_path / "a.png", exif=exif)
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tiff"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_once(tmp_path, name, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(noise(8, 8, 3)).save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / name) as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
     assert (stored(open_inputs(tmp_path))[0] == upright).all()
 
 

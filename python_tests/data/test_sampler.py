@@ -55,5 +55,7 @@ def test_small_classes_are_named_and_can_be_skipped():
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match="n_shot"):
         EpisodeSampler(table(), 5, 0, 1)
+    with pytest.raises(ValueError, match="from_names"):
+        EpisodeSampler(table() * 10**12, 5, 1, 1)
     with pytest.raises(TypeError, match="labels"):
         EpisodeSampler(table().float(), 5, 1, 1)

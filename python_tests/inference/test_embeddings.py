@@ -59,5 +59,6 @@ def test_format_version_1_opens_and_a_newer_one_is_refused(tmp_path):
     assert arrays["features"].tolist() == [[1, 2], [3, 4]] and arrays["spaces"].shape == (2, 1, 2)
     assert open_dataset(path).labels.names() == ["cat", "dog"]
     np.savez(tmp_path / "e.npz", format_version=2, **arrays)
-    with pytest.raises(DataError, match="format version 2"):
-        load_embeddings(tmp_path / "e.npz")
+    for read in (load_embeddings, open_dataset):
+        with pytest.raises(DataError, match="format version 2"):
+            read(tmp_path / "e.npz")

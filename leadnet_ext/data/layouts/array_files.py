@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leadnet_ext.data.dataset import Dataset, rows_by_split
-from leadnet_ext.data.errors import DataError
+from leadnet_ext.data.errors import DataError, check_version
 from leadnet_ext.data.files import fold, split_within
 from leadnet_ext.data.labels import label_names
 from leadnet_ext.data.layouts.columns import choose_labels, find_column, take_split_column
@@ -17,6 +17,7 @@ from leadnet_ext.data.pickles import load_pickle
 from leadnet_ext.data.sources import Arrays, rows_per_entry
 from leadnet_ext.data.stored_arrays import PickledArray, StoredArray, arrays_in
 
+EMBEDDINGS_VERSION = 1  # of the files that `leadnet embed` writes
 PICKLES = (".pkl", ".pickle")
 SUFFIXES = (".npz", ".npy", *PICKLES)
 _INPUT_KEYS = ("x", "images", "imgs", "image_data", "features", "embeddings", "data", "arr_0")
@@ -125,6 +126,8 @@ def _part(path: Path, contents: dict[str, Any], key: str, split: str | None) -> 
 def _parts(path: Path) -> list[_Part]:
     """One part, or one for each split where keys such as `train_x` and `test_x` name them."""
     contents = _contents(path)
+    if {"format_version", "features", "spaces"} <= contents.keys():
+        check_version(int(_load(contents["format_version"])), EMBEDDINGS_VERSION, path)
     groups: dict[str | None, dict[str, Any]] = {}
     for name, value in contents.items():
         split, rest = split_within(name)

@@ -7,7 +7,15 @@ from pathlib import Path
 
 from leadnet_ext.data.dataset import Dataset
 from leadnet_ext.data.errors import DataError, NoLabelsError, listing
-from leadnet_ext.data.files import SPLITS, entries, fold, is_image, split_within, walk
+from leadnet_ext.data.files import (
+    SPLITS,
+    entries,
+    fold,
+    image_folders,
+    is_image,
+    split_within,
+    walk,
+)
 from leadnet_ext.data.labels import Labels
 from leadnet_ext.data.layouts.array_files import SUFFIXES, labels_file, open_arrays
 from leadnet_ext.data.layouts.csv_file import read_table
@@ -86,7 +94,7 @@ def _open_folder(
         data.notes.insert(0, f"Labels come from {', '.join(map(str, tables))}.")
         return data
     names, files = entries(folder)
-    filled = [name for name in names if any(map(is_image, walk(folder / name)))]
+    filled = image_folders(folder)
     if len(filled) > 1:
         return open_class_folders(folder, label_columns)
     if arrays:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leadnet_ext.data.dataset import Dataset, rows_by_split
-from leadnet_ext.data.errors import DataError, listing
-from leadnet_ext.data.files import clean, entries, is_image, split_named, walk
+from leadnet_ext.data.errors import DataError, NoLabelsError, listing
+from leadnet_ext.data.files import clean, entries, image_folders, is_image, split_named, walk
 from leadnet_ext.data.layouts.columns import choose_labels
 from leadnet_ext.data.sources import ImageFiles
 
@@ -17,10 +17,13 @@ def _class_name(folder: str) -> str:
 
 def _split_folders(root: Path) -> dict[str, str | None]:
     """Subfolders that are splits. A class may be called "train", but holds no class folders."""
-    names = entries(root)[0]
+    names = image_folders(root)
     splits = {name: split_named(name) for name in names}
     splits = {name: split for name, split in splits.items() if split and entries(root / name)[0]}
-    return splits if len(splits) > 1 or all(map(split_named, names)) else {}
+    only_splits = all(map(split_named, names))
+    if only_splits and len(names) > 1 and not splits:
+        raise NoLabelsError(f"{root} has split folders, but no class folders inside them")
+    return splits if len(splits) > 1 or only_splits else {}
 
 
 def open_class_folders(
