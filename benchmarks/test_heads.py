@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from leadnet_ext import ops
 from leadnet_ext.interop import authors_key
 from leadnet_ext.nn import LeadNetHead
 
@@ -13,7 +14,7 @@ N_QUERY = 15
 
 
 def episodes(device, dim, n_way, n_shot, batch=()):
-    """Support, labels, queries and their labels: clustered, non-negative features with gradients."""
+    """Support, labels, queries and their labels: clustered features that take gradients."""
     centres = torch.randn(*batch, n_way, dim)
     parts = []
     for per_class in (n_shot, N_QUERY):
@@ -56,7 +57,7 @@ def test_authors_training_step(timed, device, n_shot, form):
 @pytest.mark.parametrize("form", ["fused", "literal"])
 @torch.no_grad()
 def test_authors_evaluation(timed, device, form):
-    """Per episode of a 10,000-episode test on 12,000 rows, the cost of `encode` included."""
+    """Per episode of a 10,000-episode test on 12,000 rows, with its share of `encode`."""
     head, batch = LeadNetHead.authors(640, 64).to(device).eval(), 50
     features = episodes(device, 640, 20, 600)[0].detach()
     labels = torch.arange(5, device=device).repeat(5)
@@ -85,8 +86,8 @@ def test_authors_evaluation(timed, device, form):
     )
 
 
-def plain_default_loss(head, support, labels, query, query_labels, n_way):
-    """The default head's loss on balanced episodes, with one GEMM and batched products."""
+def tuned_default_loss(head, support, labels, query, query_labels, n_way):
+    """The default head's loss, for balanced episodes only: one GEMM, then batched products."""
     n_rows, temperature = support.shape[-2], head.temperature
     rows = torch.cat([support, query], -2) - support.mean(-2, keepdim=True)
     rows = F.dropout(rows, head.options.input_dropout, head.training)
@@ -103,7 +104,7 @@ def plain_default_loss(head, support, labels, query, query_labels, n_way):
     return F.nll_loss(scores.flatten(0, 1), query_labels.repeat(len(scores)))
 
 
-@pytest.mark.parametrize("form", ["fused", "plain"])
+@pytest.mark.parametrize("form", ["fused", "tuned", "reference"])
 @pytest.mark.parametrize("mode", ["forward", "training step"])
 @pytest.mark.parametrize(
     ("batch", "n_way", "n_attributes", "dim"), [(1, 5, 2, 64), (8, 5, 4, 512), (4, 20, 16, 256)]
@@ -114,9 +115,10 @@ def test_default_head(timed, device, batch, n_way, n_attributes, dim, mode, form
     leaves = [episode[0], episode[2], *head.parameters()]
     forms = {
         "fused": lambda: head.loss(*episode, n_way=n_way),
-        "plain": lambda: plain_default_loss(head, *episode, n_way),
+        "tuned": lambda: tuned_default_loss(head, *episode, n_way),
     }
-    torch.testing.assert_close(forms["fused"](), forms["plain"](), rtol=1e-3, atol=1e-3)
+    forms["reference"] = ops.use_reference()(forms["fused"])
+    torch.testing.assert_close(forms["fused"](), forms["tuned"](), rtol=1e-3, atol=1e-3)
     head.train(mode != "forward")
     loss = forms[form]
     timed(

@@ -29,22 +29,28 @@ class EvidenceContext(nn.Module):
         temperature: Tensor | float,
     ) -> Tensor:
         """Points `[..., M, P]`, class means `[..., N, P]` and sizes -> logits `[..., 1, C]`."""
-        others = count.gather(-1, labels.columns).unsqueeze(-1) - 1
-        own_mean = means.gather(-2, labels.columns.unsqueeze(-1).expand(points.shape))
-        left_out = own_mean + (own_mean - points) / others.clamp_min(1)
-        own = maps.similarity(points.unsqueeze(-2), left_out.unsqueeze(-2)).squeeze(-2)
-        classes = torch.arange(labels.n_way, device=count.device).unsqueeze(-1)
+        classes = torch.arange(labels.n_way, device=count.device)
         empty = (count == 0)[..., None, :, None]
 
-        def log_likelihood(rows: Tensor, own: Tensor, columns: Tensor) -> Tensor:
-            is_own = columns[..., None, None] == classes
+        def log_likelihood(rows: Tensor, columns: Tensor, others: Tensor) -> Tensor:
+            is_own = columns == classes
+            own_mean = (is_own.to(means.dtype) @ means).to(rows.dtype)  # gather would need atomics
+            left_out = torch.lerp(own_mean, rows, -1 / others.to(rows.dtype))
+            own = maps.similarity(rows.unsqueeze(-2), left_out.unsqueeze(-2)).squeeze(-2)
+            is_own = is_own.unsqueeze(-1)
             z = torch.where(is_own, own, maps.similarity(rows, means)) / temperature
-            log_p = z.masked_fill(empty & ~is_own, -math.inf).log_softmax(-2)
-            return log_p.where(is_own, 0).sum(-2)
+            return (
+                z.masked_fill(empty & ~is_own, -math.inf).log_softmax(-2).where(is_own, 0).sum(-2)
+            )
 
+        others = count.gather(-1, labels.columns).unsqueeze(-1) - 1
+        per_row = points, labels.columns.unsqueeze(-1), others.clamp_min(1)
         step = max(1, _BLOCK // (labels.n_way * self.n_attributes))
-        blocks = points.split(step, -2), own.split(step, -3), labels.columns.split(step, -1)
-        log_p = torch.cat([log_likelihood(*block) for block in zip(*blocks, strict=True)], -2)
+        if points.shape[-2] <= step:
+            log_p = log_likelihood(*per_row)
+        else:
+            blocks = zip(*(part.split(step, -2) for part in per_row), strict=True)
+            log_p = torch.cat([log_likelihood(*block) for block in blocks], -2)
         counted = others > 0  # the only row of a class has nothing to be recognised by
         if labels.mask is not None:
             counted = counted & labels.mask.unsqueeze(-1)

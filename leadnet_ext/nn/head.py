@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from leadnet_ext.nn.dropout import centred_dropout
 from leadnet_ext.nn.evidence import EvidenceContext
 from leadnet_ext.nn.labels import SupportLabels, pick, query_columns, read_support_labels
 from leadnet_ext.nn.omega import known_attributes, omega
@@ -131,7 +132,7 @@ class Head(Scorer):
     def spaces(self, rows: Tensor) -> Tensor:
         """Rows `[..., R, D]` in each attribute space, `[..., R, C, E]`."""
         self.check_rows("rows", rows)
-        return self.maps.spaces(*self.maps(rows))
+        return self.maps.spaces(self.maps(rows))
 
     def encode(self, rows: Tensor) -> EncodedRows:
         """Do once all the work that depends on a single row of `[..., R, D]`.
@@ -139,13 +140,15 @@ class Head(Scorer):
         `encoded[index]` then stands for `rows[index]` in any call, until the weights change.
         """
         self.check_rows("rows", rows)
-        (features,) = self._drop([rows.flatten(0, -2)], None)
+        features = rows.flatten(0, -2)
+        if self._drops_inputs:
+            features = centred_dropout(features, features, None, self.options.input_dropout)
         kappa_logits = None if self.kappa is None else self.kappa(features)
         terms = None
         if isinstance(self.context, TripletContext):
             terms = torch.cat(self.context.terms(features), -1)
         needed = kappa_logits is not None or terms is not None
-        table = Rows(self.maps(features)[0], features if needed else None, kappa_logits, terms)
+        table = Rows(self.maps(features), features if needed else None, kappa_logits, terms)
         index = torch.arange(len(features), device=rows.device).view(rows.shape[:-1])
         return EncodedRows(table, index, self.options)
 
@@ -173,7 +176,7 @@ class Head(Scorer):
                 raise ValueError(f"{name} must be finite, got NaN or inf in rows {spoilt[:10]}")
         labels = read_support_labels(support, support_labels, None, None)
         with torch.autocast(support.device.type, enabled=False):
-            rows = [Rows(*pair) for pair in zip(self.maps(*sides), sides, strict=True)]
+            rows = [Rows(self.maps(side), side) for side in sides]
             task = self._task(rows, labels, bounded=True)
             if self.kappa is not None:
                 task = task._replace(kappa_logits=self.kappa(labels.means(support)[0]))
@@ -182,14 +185,9 @@ class Head(Scorer):
     def _sides(self, support: Any, view: Any) -> list[Any]:
         return [support] if view is None or not self.uses_view else [support, view]
 
-    def _drop(self, parts: list[Tensor], mask: Tensor | None) -> list[Tensor]:
-        """Input dropout, towards the first part's mean row: an offset must not become noise."""
-        rate = self.options.input_dropout
-        if not self.training or rate == 0:
-            return parts
-        count = parts[0].shape[-2] if mask is None else mask.sum(-1).clamp_min(1)[..., None, None]
-        mean = (parts[0] / count).sum(-2, keepdim=True)
-        return [mean + torch.nn.functional.dropout(part - mean, rate) for part in parts]
+    @property
+    def _drops_inputs(self) -> bool:
+        return self.training and self.options.input_dropout > 0
 
     def _read(
         self,
@@ -234,8 +232,14 @@ class Head(Scorer):
             return [side.as_support(mask) for side in sides], query.as_query()
         if mask is not None:  # padding may hold anything, and NaN times 0 is NaN
             sides = [side.where(mask.unsqueeze(-1), 0) for side in sides]
-        features = self._drop([*sides, query], mask)
-        rows = [Rows(*pair) for pair in zip(self.maps(*features), features, strict=True)]
+        features: Sequence[Tensor] = [*sides, query]
+        points = features
+        if self._drops_inputs or self.options.maps == "linear":  # one pass, one GEMM for all rows
+            joined, sizes = torch.cat(features, -2), [part.shape[-2] for part in features]
+            if self._drops_inputs:
+                joined = centred_dropout(joined, sides[0], mask, self.options.input_dropout)
+            features, points = joined.split(sizes, -2), self.maps(joined).split(sizes, -2)
+        rows = [Rows(*pair) for pair in zip(points, features, strict=True)]
         return rows[:-1], rows[-1]
 
     def _task(
@@ -249,8 +253,9 @@ class Head(Scorer):
         keys, count = labels.means(sides[0].points)
         origin = None
         if self.options.center:
-            present = (count > 0).sum(-1).clamp_min(1)
-            origin = keys.sum(-2, keepdim=True) / present[..., None, None]
+            origin = (
+                keys.sum(-2, keepdim=True) / count.count_nonzero(-1).clamp_min(1)[..., None, None]
+            )
             keys = keys - origin
         task = Task(labels.classes, keys, origin, count == 0 if may_be_empty else None, None)
         if self.context is None:

@@ -20,8 +20,8 @@ class Maps(nn.Module):
         super().__init__()
         self.metric = options.metric
 
-    def forward(self, *rows: Tensor) -> tuple[Tensor, ...]:
-        """Several `[..., R, D]` -> their points `[..., R, P]`."""
+    def forward(self, rows: Tensor) -> Tensor:
+        """`[..., R, D]` -> points `[..., R, P]`."""
         return rows
 
     def spaces(self, points: Tensor) -> Tensor:
@@ -65,10 +65,8 @@ class LinearMaps(Maps):
         bound = (3 / options.dim) ** 0.5  # keeps the variance of the features
         self.weight = nn.Parameter(weight.uniform_(-bound, bound))
 
-    def forward(self, *rows: Tensor) -> tuple[Tensor, ...]:
-        joined = torch.cat(rows, -2) if len(rows) > 1 else rows[0]
-        points = ops.map_rows(joined, self.weight.transpose(0, 1)).flatten(-2)
-        return points.split([part.shape[-2] for part in rows], -2)
+    def forward(self, rows: Tensor) -> Tensor:
+        return ops.map_rows(rows, self.weight.transpose(0, 1)).flatten(-2)
 
     def spaces(self, points: Tensor) -> Tensor:
         return points.unflatten(-1, self.weight.shape[1:])

@@ -1,5 +1,7 @@
 """The small fully connected networks of a head."""
 
+import math
+
 from torch import Tensor, nn
 
 from leadnet_ext.nn.options import HeadOptions
@@ -7,6 +9,15 @@ from leadnet_ext.nn.options import HeadOptions
 
 def mlp(dim: int, hidden_dim: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim))
+
+
+def classify(rows: Tensor, network: nn.Sequential, classifier: nn.Linear) -> Tensor:
+    """`classifier(network(rows))`. For many rows, the last two layers are multiplied out first."""
+    first, _, last = network
+    hidden = first(rows).relu()
+    if math.prod(rows.shape[:-1]) <= 2 * classifier.out_features:
+        return classifier(last(hidden))
+    return nn.functional.linear(hidden, classifier.weight @ last.weight, classifier(last.bias))
 
 
 class KappaNetwork(nn.Module):
@@ -22,4 +33,5 @@ class KappaNetwork(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.classifier.weight.dtype)
-        return self.classifier(rows + self.residual(rows))
+        direct = nn.functional.linear(rows, self.classifier.weight)
+        return direct + classify(rows, self.residual, self.classifier)

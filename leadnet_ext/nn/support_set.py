@@ -77,7 +77,7 @@ class SupportSet:
         step = max(1, _BLOCK // (n_way * scorer.n_attributes))
         for rows in query.reshape(-1, scorer.dim).split(step):
             kappa_logits = None if scorer.kappa is None else scorer.kappa(rows)
-            fused = scorer.fuse(task, scorer.maps(rows)[0], kappa_logits)
+            fused = scorer.fuse(task, scorer.maps(rows), kappa_logits)
             scores.append(scorer.scores(task, fused))
         return torch.cat(scores).view(*shape[:-1], n_way)
 

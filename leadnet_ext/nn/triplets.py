@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from leadnet_ext import ops
 from leadnet_ext.nn.labels import SupportLabels
-from leadnet_ext.nn.networks import mlp
+from leadnet_ext.nn.networks import classify, mlp
 from leadnet_ext.nn.options import HeadOptions
 
 _MOST_TRIPLETS = 2**30
@@ -41,7 +41,7 @@ class TripletContext(nn.Module):
         dim, hidden_dim, deep = options.dim, options.hidden_dim, options.deep_context
         self.triplet = nn.Linear(3 * dim, hidden_dim)
         self.inner = nn.Linear(hidden_dim, dim) if deep else None
-        self.outer = mlp(dim, hidden_dim) if deep else nn.Identity()
+        self.outer = mlp(dim, hidden_dim) if deep else None
         self.classifier = nn.Linear(dim if deep else hidden_dim, options.n_attributes)
 
     def terms(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -92,6 +92,8 @@ class TripletContext(nn.Module):
         if self.options.pooling == "mean":
             pooled, count = pooled / count.clamp_min(1), count.clamp_max(1)
         pooled = pooled.to(self.classifier.weight.dtype)
-        if self.inner is not None:  # linear, so it commutes with the sum over triplets
-            pooled = nn.functional.linear(pooled, self.inner.weight) + count * self.inner.bias
-        return self.classifier(self.outer(pooled))
+        if self.inner is None or self.outer is None:
+            return self.classifier(pooled)
+        # The inner layer is linear, so it commutes with the sum over triplets.
+        pooled = nn.functional.linear(pooled, self.inner.weight) + count * self.inner.bias
+        return classify(pooled, self.outer, self.classifier)
