@@ -21,6 +21,7 @@ SAVED = {
     "empty rows and columns": CLEAN.replace("\n", ",,\n\n,,,,\n"),
     "spaces": CLEAN.replace(",", " , ").replace("猫 a", "猫\xa0a"),
     "case": CLEAN.replace("1.jpg", "1.JPG").replace("a,big", "a,Big"),
+    "full width": CLEAN.replace("a,big", "a,ｂｉｇ"),
     "short row": CLEAN.replace("NA,\n", "NA\n"),
     "no header": CLEAN.partition("\n")[2],
     "header twice": CLEAN.replace("3.jpg", "file,label,size\n3.jpg"),

@@ -1,5 +1,6 @@
 """Choosing the label columns of a table or an array file."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -45,7 +46,7 @@ def _groups_rows(values: Sequence[str]) -> bool:
 
 
 def _one_spelling(column: str, values: Sequence[str], notes: list[str]) -> list[str]:
-    """Typed labels that differ only in spacing or case become their commonest spelling.
+    """Typed labels that differ only in spacing, case or width become their commonest spelling.
 
     In names of one or two letters, case is likely to be the point, and is kept.
     """
@@ -53,7 +54,8 @@ def _one_spelling(column: str, values: Sequence[str], notes: list[str]) -> list[
     spelling = {}
     for value, _ in Counter(values).most_common():
         text = " ".join(value.replace("\0", " ").split())
-        spelling[value] = chosen.setdefault(text.casefold() if len(text) > 2 else text, text)
+        key = unicodedata.normalize("NFKC", text).casefold() if len(text) > 2 else text
+        spelling[value] = chosen.setdefault(key, text)
     if merged := [f"{a!r} as {b!r}" for a, b in spelling.items() if a.split() != b.split()]:
         notes.append(f"In {column}, read:{listing(merged, 5)}")
     return [spelling[value] for value in values]
