@@ -1,5 +1,6 @@
 """The evidence context: trust the attribute space that best explains the support's own labels."""
 
+import functools
 import math
 
 import torch
@@ -30,28 +31,26 @@ class EvidenceContext(nn.Module):
     ) -> Tensor:
         """Points `[..., M, P]`, class means `[..., N, P]` and sizes -> logits `[..., 1, C]`."""
         classes = torch.arange(labels.n_way, device=count.device)
-        empty = (count == 0)[..., None, :, None]
+        empty = (count == 0).unsqueeze(-2)
 
-        def log_likelihood(rows: Tensor, columns: Tensor, others: Tensor) -> Tensor:
+        def evidence(rows: Tensor, columns: Tensor, others: Tensor, counted: Tensor) -> Tensor:
             is_own = columns == classes
             own_mean = (is_own.to(means.dtype) @ means).to(rows.dtype)  # gather would need atomics
             left_out = torch.lerp(own_mean, rows, -1 / others.to(rows.dtype))
             own = maps.similarity(rows.unsqueeze(-2), left_out.unsqueeze(-2)).squeeze(-2)
-            is_own = is_own.unsqueeze(-1)
-            z = torch.where(is_own, own, maps.similarity(rows, means)) / temperature
-            return (
-                z.masked_fill(empty & ~is_own, -math.inf).log_softmax(-2).where(is_own, 0).sum(-2)
-            )
+            z = torch.where(is_own.unsqueeze(-1), own, maps.similarity(rows, means)) / temperature
+            log_p = z.masked_fill((empty & ~is_own).unsqueeze(-1), -math.inf).log_softmax(-2)
+            return log_p.where((is_own & counted).unsqueeze(-1), 0).sum((-3, -2))
 
         others = count.gather(-1, labels.columns).unsqueeze(-1) - 1
-        per_row = points, labels.columns.unsqueeze(-1), others.clamp_min(1)
-        step = max(1, _BLOCK // (labels.n_way * self.n_attributes))
-        if points.shape[-2] <= step:
-            log_p = log_likelihood(*per_row)
-        else:
-            blocks = zip(*(part.split(step, -2) for part in per_row), strict=True)
-            log_p = torch.cat([log_likelihood(*block) for block in blocks], -2)
         counted = others > 0  # the only row of a class has nothing to be recognised by
         if labels.mask is not None:
             counted = counted & labels.mask.unsqueeze(-1)
-        return self.log_beta.exp() * (log_p * counted).sum(-2, keepdim=True)
+        per_row = points, labels.columns.unsqueeze(-1), others.clamp_min(1), counted
+        step = max(1, _BLOCK // (labels.n_way * self.n_attributes))
+        if points.shape[-2] <= step:
+            total = evidence(*per_row)
+        else:
+            blocks = zip(*(part.split(step, -2) for part in per_row), strict=True)
+            total = functools.reduce(torch.add, (evidence(*block) for block in blocks))
+        return (self.log_beta.exp() * total).unsqueeze(-2)
