@@ -5,7 +5,7 @@ import torch
 
 from . import ratios, timing
 
-_RESULTS = pytest.StashKey[list]()
+_RESULTS, _NOTES = pytest.StashKey[list](), pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
@@ -20,7 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.stash[_RESULTS] = []
+    config.stash[_RESULTS], config.stash[_NOTES] = [], []
     if config.getoption("--threads"):
         torch.set_num_threads(config.getoption("--threads"))
 
@@ -48,15 +48,24 @@ def _same_start():
 
 @pytest.fixture
 def timed(benchmark, request, device, quick):
-    """Time one form of an op. `capture=False` marks a form that cannot go into a CUDA graph."""
+    """Time one form of an op, where a call does `per` times the work that `shape` names.
 
-    def run(fn, *, op, mode, shape, form="fused", rounds=None, capture=True):
+    `capture=False` marks a form that cannot go into a CUDA graph.
+    """
+
+    def run(fn, *, op, mode, shape, form="fused", rounds=None, per=1, capture=True):
         graphed = capture and request.config.getoption("--graph")
         benchmark.group = f"{op} | {mode} | {shape}"
         seconds = timing.measure(benchmark, fn, device, rounds, 0.15 if quick else 0.6, graphed)
-        request.config.stash[_RESULTS].append(ratios.Timing(op, mode, shape, form, seconds))
+        request.config.stash[_RESULTS].append(ratios.Timing(op, mode, shape, form, seconds / per))
 
     return run
+
+
+@pytest.fixture
+def note(request):
+    """Add a figure that is not a time to the summary."""
+    return request.config.stash[_NOTES].append
 
 
 @pytest.hookimpl(trylast=True)
@@ -68,3 +77,5 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.line("\n".join([machine, *ratios.table(results)]))
         if config.getoption("--ratios-json"):
             ratios.save(results, machine, config.getoption("--ratios-json"))
+    for line in config.stash[_NOTES]:
+        terminalreporter.line(line)

@@ -1,4 +1,7 @@
 // Runs the steps of math/fusion.h on a sheet, with a query in each lane.
+//
+// A log-sum-exp takes two passes here, the largest term and then the sum. That leaves the
+// exponentials alone in a short loop, where the processor overlaps several of them.
 #pragma once
 
 #include "cpu/operands.h"
@@ -12,7 +15,11 @@ class FusionStage {
 
  public:
   FusionStage(const AttributeArgs& a, const Operands<T>& operands)
-      : a_(a), in_(operands), keys_(a.N), summed_shares_(a.C) {}
+      : a_(a),
+        in_(operands),
+        keys_(a.N),
+        spaces_(a.C),
+        terms_(a.fusion == Fusion::none ? 0 : a.C * a.N) {}
 
   void forward(int64_t b, Range queries, const Sheet<T>& sheet) {
     each_vector(b, queries, [&](auto fusion, Lanes at) {
@@ -39,6 +46,11 @@ class FusionStage {
     LogSumExp<V> logit;
     V gate, gate_gradient, scaled_gradient;
   };
+  struct Space {
+    LogSumExp<V> total;
+    Normaliser<V> normaliser;
+    V kappa_query, summed_shares;
+  };
 
   template <class F>
   void each_vector(int64_t b, Range queries, F f) {
@@ -50,23 +62,24 @@ class FusionStage {
   }
 
   template <Fusion F>
-  void start(Lanes at) {
+  LEADNET_HD void start(Lanes at) {
     const auto tau = in_.tau.line(at, 0);
-    const V open = gate_of<F>(splat<V>(1));
+    const V open = splat<V>(F == Fusion::per_attribute ? 0 : 1);  // the gate of τ = 1
     for (int64_t n = 0; n < a_.N; ++n)
       keys_[n] = {{}, a_.in.tau ? gate_of<F>(tau[n]) : open, V{}, V{}};
+    for (int64_t c = 0; c < a_.C; ++c) spaces_[c].kappa_query = in_.kappa_query.line(at, c)[0];
   }
 
-  // Calls f(n, entry, key) on the entries of attribute c.
+  // Calls f(n, entry, key, term) on the entries of attribute c.
   template <Fusion F, class Visit>
   LEADNET_HD void each_entry(Lanes at, int64_t c, const Sheet<T>& sheet, Visit f) const {
-    const V kappa_query = in_.kappa_query.line(at, c)[0],
-            cooled = splat<V>(in_.inverse_temperature);
+    const V kappa_query = spaces_[c].kappa_query, cooled = splat<V>(in_.inverse_temperature);
     const auto bias = in_.bias.line(at, c), log_context = in_.log_context.line(at, c);
     const auto kappa_key = in_.kappa_key.line(at, c);
     const T* sim = sheet.at(c, 0, at.q);
     const int64_t N = a_.N, stride = sheet.queries + 1;
     Key* const keys = keys_.data();
+    V* const terms = &terms_[c * N];
     for (int64_t n = 0; n < N; ++n, sim += stride) {
       const Entry<F, V> entry{load(sim, at.count),
                               kappa_query,
@@ -75,64 +88,93 @@ class FusionStage {
                               bias[n],
                               keys[n].gate,
                               log_context[n]};
-      f(n, entry, keys[n]);
+      f(n, entry, keys[n], terms[n]);
     }
   }
 
   template <Fusion F>
-  LEADNET_HD void add_to_logits(Lanes at, int64_t c, const Sheet<T>& sheet,
-                                Normaliser<V> normaliser) const {
-    each_entry<F>(at, c, sheet,
-                  [&](int64_t, const auto& entry, Key& key) __attribute__((always_inline)) {
-                    Logit<F, V> logit{key.logit};
-                    logit.add(entry, normaliser);
-                    key.logit = logit.total;
-                  });
+  LEADNET_HD void find_normalisers(Lanes at, const Sheet<T>& sheet) const {
+    const int64_t N = a_.N, C = a_.C;
+    Space* const spaces = spaces_.data();
+    for (int64_t c = 0; c < C; ++c) {
+      LogSumExp<V> total;
+      each_entry<F>(at, c, sheet, [&](int64_t, const auto& entry, Key&, V& term) LEADNET_INLINE {
+        total.look_at(term = entry.normaliser_term());
+      });
+      spaces[c].total = total;
+    }
+    if constexpr (F == Fusion::paper) {
+      LogSumExp<V> joint;
+      for (int64_t c = 0; c < C; ++c) joint.look_at(spaces[c].total.top);
+      for (int64_t c = 0; c < C; ++c) spaces[c].total = joint;
+    }
+    const V* term = terms_.data();
+    for (int64_t c = 0; c < C; ++c) {
+      LogSumExp<V> total = spaces[c].total;
+      for (int64_t n = 0; n < N; ++n) total.add_seen(*term++);
+      spaces[c].total = total;
+    }
+    if constexpr (F == Fusion::paper) {
+      for (int64_t c = 1; c < C; ++c) spaces[0].total.sum += spaces[c].total.sum;
+    }
+    for (int64_t c = 0; c < C; ++c) {
+      const bool shared = F == Fusion::paper && c > 0;
+      spaces[c].normaliser = shared ? spaces[0].normaliser : Normaliser<V>::of(spaces[c].total);
+    }
   }
 
-  static void save(Lanes at, int64_t c, const Sheet<T>& sheet, const Normaliser<V>& normaliser) {
-    store(sheet.normaliser_top(c, at.q), normaliser.top, at.count);
-    store(sheet.normaliser_log_sum(c, at.q), normaliser.log_sum, at.count);
-  }
-
-  static LEADNET_HD Normaliser<V> restore(Lanes at, int64_t c, const Sheet<T>& sheet) {
-    return {load(sheet.normaliser_top(c, at.q), at.count),
-            load(sheet.normaliser_log_sum(c, at.q), at.count)};
+  // Except under `sum`, also leaves in terms_ each entry's share of a scaled gradient of 1.
+  template <Fusion F>
+  LEADNET_HD void find_logits(Lanes at, const Sheet<T>& sheet) const {
+    const int64_t N = a_.N, C = a_.C;
+    for (int64_t c = 0; c < C; ++c) {
+      const Normaliser<V> normaliser = spaces_[c].normaliser;
+      each_entry<F>(at, c, sheet,
+                    [&](int64_t, const auto& entry, Key& key, V& term) LEADNET_INLINE {
+                      if constexpr (F == Fusion::sum) {
+                        Logit<F, V> logit{key.logit};
+                        logit.add(entry, normaliser);
+                        key.logit = logit.total;
+                      } else {
+                        key.logit.look_at(term = Logit<F, V>::term(entry, normaliser));
+                      }
+                    });
+    }
+    Key* const keys = keys_.data();
+    V* term = terms_.data();
+    for (int64_t c = 0; F != Fusion::sum && c < C; ++c) {
+      for (int64_t n = 0; n < N; ++n, ++term) *term = keys[n].logit.add_seen(*term);
+    }
   }
 
   LEADNET_HD void write(Lanes at, int64_t n, int64_t c, V out) const {
     T* to = a_.out.as<T>() + a_.out.offset(at.b, at.q, n, c);
-    for (int i = 0; i < at.count; ++i) to[i * a_.out.stride[kQueries]] = out[i];
+    const int64_t stride = a_.out.stride[kQueries];
+    each_lane<T>(at.count, [&](int i) LEADNET_INLINE { to[i * stride] = out[i]; });
   }
 
   template <Fusion F>
   __attribute__((noinline)) void forward(Lanes at, const Sheet<T>& sheet) {
-    Normaliser<V> normaliser{};
+    if constexpr (F == Fusion::per_attribute || F == Fusion::paper) {
+      start<F>(at);
+      find_normalisers<F>(at, sheet);
+    } else {
+      if constexpr (F == Fusion::sum) start<F>(at);
+      for (int64_t c = 0; c < a_.C; ++c) spaces_[c].normaliser = {V{}, V{}};
+    }
     if constexpr (F == Fusion::none) {
       for (int64_t n = 0; n < a_.N; ++n) {
         for (int64_t c = 0; c < a_.C; ++c) write(at, n, c, load(sheet.at(c, n, at.q), at.count));
       }
     } else {
-      start<F>(at);
-      LogSumExp<V> joint;
-      for (int64_t c = 0; c < a_.C; ++c) {
-        if constexpr (F != Fusion::sum) {
-          LogSumExp<V> total;
-          each_entry<F>(at, c, sheet,
-                        [&](int64_t, const auto& entry, Key&)
-                            __attribute__((always_inline)) { total.add(entry.normaliser_term()); });
-          if (F == Fusion::paper) joint.merge(total);
-          if (F == Fusion::per_attribute) normaliser = Normaliser<V>::of(total);
-          if (F == Fusion::per_attribute && a_.saved) save(at, c, sheet, normaliser);
-        }
-        add_to_logits<F>(at, c, sheet, normaliser);
-      }
-      if (F == Fusion::paper) normaliser = Normaliser<V>::of(joint);
+      find_logits<F>(at, sheet);
       for (int64_t n = 0; n < a_.N; ++n)
-        write(at, n, 0, Logit<F, V>{keys_[n].logit}.value(normaliser));
+        write(at, n, 0, Logit<F, V>{keys_[n].logit}.value(spaces_[0].normaliser));
     }
-    if (F == Fusion::per_attribute || !a_.saved) return;
-    for (int64_t c = 0; c < a_.C; ++c) save(at, c, sheet, normaliser);
+    for (int64_t c = 0; a_.saved && c < a_.C; ++c) {
+      store(sheet.normaliser_top(c, at.q), spaces_[c].normaliser.top, at.count);
+      store(sheet.normaliser_log_sum(c, at.q), spaces_[c].normaliser.log_sum, at.count);
+    }
   }
 
   template <Fusion F>
@@ -146,13 +188,16 @@ class FusionStage {
       }
     } else {
       start<F>(at);
-      for (int64_t c = 0; F != Fusion::sum && c < a_.C; ++c)
-        add_to_logits<F>(at, c, saved, restore(at, c, saved));
+      for (int64_t c = 0; c < a_.C; ++c) {
+        spaces_[c].normaliser = {load(saved.normaliser_top(c, at.q), at.count),
+                                 load(saved.normaliser_log_sum(c, at.q), at.count)};
+      }
+      if constexpr (F != Fusion::sum) find_logits<F>(at, saved);
       const auto g = grad_out.line(at, 0);
       for (int64_t n = 0; n < a_.N; ++n) {
         keys_[n].scaled_gradient = Logit<F, V>{keys_[n].logit}.scaled_gradient(g[n]);
       }
-      share<F>(at, saved, grad);
+      find_shares<F>();
       V temperature{};
       for (int64_t c = 0; c < a_.C; ++c) temperature += distribute<F>(at, c, saved, grad, sinks);
       if (sinks.temperature) sinks.temperature.add(at, 0, 0, temperature);
@@ -163,44 +208,44 @@ class FusionStage {
     }
   }
 
-  // Leaves each entry's share in `grad`, and their sums in summed_shares_.
+  // Leaves each entry's share in terms_, and sums them.
   template <Fusion F>
-  LEADNET_HD void share(Lanes at, const Sheet<T>& saved, const Sheet<T>& grad) {
-    V all{};
-    for (int64_t c = 0; c < a_.C; ++c) {
-      const Normaliser<V> normaliser = restore(at, c, saved);
+  LEADNET_HD void find_shares() const {
+    const int64_t N = a_.N, C = a_.C;
+    const Key* const keys = keys_.data();
+    V *term = terms_.data(), all{};
+    for (int64_t c = 0; c < C; ++c) {
       V sum{};
-      each_entry<F>(
-          at, c, saved, [&](int64_t n, const auto& entry, Key& key) __attribute__((always_inline)) {
-            const V share = Logit<F, V>{key.logit}.share(entry, normaliser, key.scaled_gradient);
-            store(grad.at(c, n, at.q), share, at.count);
-            sum += share;
-          });
-      summed_shares_[c] = sum, all += sum;
+      for (int64_t n = 0; n < N; ++n, ++term) {
+        sum += * term =
+            F == Fusion::sum ? keys[n].scaled_gradient : keys[n].scaled_gradient * *term;
+      }
+      spaces_[c].summed_shares = sum, all += sum;
     }
-    if (F == Fusion::paper) summed_shares_.filled(a_.C, all);
+    for (int64_t c = 0; F == Fusion::paper && c < C; ++c) spaces_[c].summed_shares = all;
   }
 
   // Turns the shares of attribute c into gradients. Returns the temperature's.
   template <Fusion F>
   LEADNET_HD V distribute(Lanes at, int64_t c, const Sheet<T>& saved, const Sheet<T>& grad,
                           const Sinks& sinks) const {
-    const Normaliser<V> normaliser = restore(at, c, saved);
-    const V summed = summed_shares_[c];
+    const Normaliser<V> normaliser = spaces_[c].normaliser;
+    const V summed = spaces_[c].summed_shares;
     const bool bias_by_key = sinks.bias.by_key(), context_by_key = sinks.log_context.by_key();
+    T* const grad_sim = grad.at(c, 0, at.q);
+    const int64_t stride = grad.queries + 1;
     V kappa_query{}, bias{}, log_context{}, temperature{};
     each_entry<F>(at, c, saved,
-                  [&](int64_t n, const auto& entry, Key& key) __attribute__((always_inline)) {
-                    T* slot = grad.at(c, n, at.q);
-                    const EntryGradient<V> g =
-                        entry_gradient(entry, normaliser, load(slot, at.count), summed);
-                    store(slot, g.sim, at.count);
+                  [&](int64_t n, const auto& entry, Key& key, V& term) LEADNET_INLINE {
+                    const EntryGradient<V> g = entry_gradient(entry, normaliser, term, summed);
+                    store(grad_sim + n * stride, g.sim, at.count);
                     kappa_query += g.kappa_query, bias += g.bias, log_context += g.log_context;
                     temperature += g.temperature, key.gate_gradient += g.gate;
-                    if (sinks.kappa_key) sinks.kappa_key.add(at, n, c, g.kappa_key);
+                    term = g.kappa_key;
                     if (bias_by_key) sinks.bias.add(at, n, c, g.bias);
                     if (context_by_key) sinks.log_context.add(at, n, c, g.log_context);
                   });
+    if (sinks.kappa_key) sinks.kappa_key.add_by_key(at, c, &terms_[c * a_.N], a_.N);
     if (sinks.kappa_query) sinks.kappa_query.add(at, 0, c, kappa_query);
     if (sinks.bias && !bias_by_key) sinks.bias.add(at, 0, c, bias);
     if (sinks.log_context && !context_by_key) sinks.log_context.add(at, 0, c, log_context);
@@ -210,7 +255,8 @@ class FusionStage {
   const AttributeArgs& a_;
   const Operands<T>& in_;
   Buffer<Key> keys_;
-  Buffer<V> summed_shares_;
+  Buffer<Space> spaces_;
+  Buffer<V> terms_;  // [C][N]
 };
 
 }  // namespace

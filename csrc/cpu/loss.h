@@ -152,7 +152,7 @@ void pull_anchors(const LossArgs& a, Range anchors, const UnitRows<T>& unit, Key
       }
       weight_sums[tile + i] += sum_lanes(own);
     }
-    pull_tiles(count, [&](auto size, int first) __attribute__((always_inline)) {
+    pull_tiles(count, [&](auto size, int first) LEADNET_INLINE {
       constexpr int R = size;
       for (KeySlot<T>* slot = slots; slot < slots + unit.width / kLanes<T> * M; slot += M) {
         V u[R], pull[R] = {};

@@ -65,7 +65,7 @@ class Miner {
     for (int64_t i = 0; i < split_.n_positives; ++i) {
       const int64_t p = split_.positive(i);
       const Vec<T> near = splat<Vec<T>>(row[p]);
-      f(p, [&](auto g) __attribute__((always_inline)) {
+      f(p, [&](auto g) LEADNET_INLINE {
         for (int64_t r = 0; r < end; r += kLanes<T>) {
           g(r, window.lists(near, load(row + r)) & load(negative + r));
         }

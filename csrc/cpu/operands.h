@@ -59,7 +59,7 @@ class Operand {
 
  private:
   static LEADNET_HD Vec<T> gather(const T* from, int64_t stride, int count) {
-    return [&]<size_t... I>(std::index_sequence<I...>) __attribute__((always_inline)) {
+    return [&]<size_t... I>(std::index_sequence<I...>) LEADNET_INLINE {
       if (count == kLanes<T>) return Vec<T>{from[int64_t(I) * stride]...};
       return Vec<T>{from[(int(I) < count ? int64_t(I) : 0) * stride]...};
     }(std::make_index_sequence<kLanes<T>>{});
@@ -109,8 +109,17 @@ class OperandGradient {
       if (stride == 0) {
         *to += sum_lanes(first_lanes<ScalarOf<V>>(at.count) ? g : V{});
       } else {
-        for (int i = 0; i < at.count; ++i) to[i * stride] += g[i];
+        each_lane<ScalarOf<V>>(at.count, [&](int i) LEADNET_INLINE { to[i * stride] += g[i]; });
       }
+    }
+
+    // For an operand that does not depend on the query.
+    template <class V>
+    LEADNET_HD void add_by_key(Lanes at, int64_t c, const V* g, int64_t n_keys) const {
+      double* to = sums + view.offset(at.b, 0, 0, c);
+      const int64_t stride = view.stride[kKeys];
+      const auto valid = first_lanes<ScalarOf<V>>(at.count);
+      for (int64_t n = 0; n < n_keys; ++n) to[n * stride] += sum_lanes(valid ? g[n] : V{});
     }
   };
 

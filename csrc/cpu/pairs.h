@@ -55,8 +55,8 @@ template <bool Difference, bool Mapping, class T>
 __attribute__((noinline)) void pair_strip(Rows<T> rows, int64_t count, Rows<T> keys, int64_t n_keys,
                                           int64_t width, T* sums, int64_t stride,
                                           TileMap<T> map = {}) {
-  with_constant<1, kTileKeys>(n_keys, [&](auto k) __attribute__((always_inline)) {
-    const auto tile = [&](auto r, int64_t i) __attribute__((always_inline)) {
+  with_constant<1, kTileKeys>(n_keys, [&](auto k) LEADNET_INLINE {
+    const auto tile = [&](auto r, int64_t i) LEADNET_INLINE {
       TileMap<T> at = map;
       if (Mapping) at.squares += i;
       if (Mapping && at.mapped) at.mapped += i * width;

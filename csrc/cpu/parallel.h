@@ -118,13 +118,12 @@ class PartialSums {
   Buffer<T> spare_;
 };
 
-// Sets `to`, or adds to it.
+// Sets `to`, or adds to it. `from` has whole vectors.
 template <class T>
-void deposit(T* __restrict to, const T* __restrict from, int64_t width, bool first) {
-  if (first) {
-    std::copy_n(from, width, to);
-  } else {
-    for (int64_t d = 0; d < width; ++d) to[d] += from[d];
+LEADNET_HD void deposit(T* to, const T* from, int64_t width, bool first) {
+  for (int64_t d = 0; d < width; d += kLanes<T>) {
+    const int count = lanes_left<T>(d, width);
+    store(to + d, first ? load(from + d) : load(from + d) + load(to + d, count), count);
   }
 }
 

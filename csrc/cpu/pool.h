@@ -188,25 +188,26 @@ void pool_forward(const PoolArgs& a) {
         for (int64_t s = 0; s < tables.count; ++s) {
           const auto* rows = tables[s];
           auto* groups = sums[s];
-          runs.each([&](int64_t group, int64_t fixed, auto other, auto end)
-                        __attribute__((always_inline)) {
-                          Vec<T> pair[W], sum[W] = {};
-                          LEADNET_UNROLL for (int i = 0; i < W; ++i) pair[i] =
-                              rows[2 * M + m].v[i] + rows[fixed].v[i];
-                          do {
-                            LEADNET_UNROLL for (int i = 0; i < W; ++i) sum[i] +=
-                                relu(pair[i] + rows[*other].v[i]);
-                          } while (++other < end);
-                          LEADNET_UNROLL for (int i = 0; i < W; ++i) groups[group].v[i] += sum[i];
-                        });
+          runs.each([&](int64_t group, int64_t fixed, auto other, auto end) LEADNET_INLINE {
+            Vec<T> pair[W], sum[W] = {};
+            LEADNET_UNROLL for (int i = 0; i < W; ++i) pair[i] =
+                rows[2 * M + m].v[i] + rows[fixed].v[i];
+            do {
+              LEADNET_UNROLL for (int i = 0; i < W; ++i) sum[i] +=
+                  relu(pair[i] + rows[*other].v[i]);
+            } while (++other < end);
+            LEADNET_UNROLL for (int i = 0; i < W; ++i) groups[group].v[i] += sum[i];
+          });
         }
       }
       sums.write(out, {0, a.G}, 0);
     }
   });
   pooled.finish();
-  for (int64_t i = 0; i < grid.parts[1]; ++i)
-    deposit(a.count, &counts[i * B * a.G], B * a.G, i == 0);
+  for (int64_t i = 0; i < B * a.G; ++i) {
+    a.count[i] = 0;
+    for (int64_t part = 0; part < grid.parts[1]; ++part) a.count[i] += counts[part * B * a.G + i];
+  }
 }
 
 template <class T>
@@ -236,8 +237,7 @@ void pool_backward(const PoolArgs& a) {
         for (int64_t s = 0; s < tables.count; ++s) {
           const auto *rows = tables[s], *groups = incoming[s];
           auto* to = sums[s];
-          runs.each([&](int64_t group, int64_t fixed, auto other,
-                        auto end) __attribute__((always_inline)) {
+          runs.each([&](int64_t group, int64_t fixed, auto other, auto end) LEADNET_INLINE {
             Vec<T> pair[W], g[W], sum[W] = {};
             LEADNET_UNROLL for (int i = 0; i < W; ++i) {
               pair[i] = rows[2 * M + m].v[i] + rows[fixed].v[i], g[i] = groups[group].v[i];

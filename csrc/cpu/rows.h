@@ -6,6 +6,7 @@
 #include <new>
 
 #include "cpu/simd.h"
+#include "ops/pages.h"
 
 namespace leadnet::cpu {
 namespace {
@@ -31,6 +32,7 @@ class Buffer {
       memory_.reset(new char[count * sizeof(T) + 64]);
       data_ = reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(memory_.get()) + 63) & ~63ull);
       capacity_ = count;
+      prefer_huge_pages(data_, count * sizeof(T));
     }
     return data_;
   }

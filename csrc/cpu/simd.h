@@ -1,7 +1,6 @@
 // SIMD vectors of LEADNET_VECTOR_BYTES, in the vector extensions of GCC and Clang.
 #pragma once
 
-#include <initializer_list>
 #include <type_traits>
 
 #if defined(__SSE2__)
@@ -10,6 +9,7 @@
 
 #include "math/view.h"
 
+#define LEADNET_INLINE __attribute__((always_inline))
 #define LEADNET_UNROLL _Pragma("GCC unroll 32")
 
 namespace leadnet {
@@ -105,6 +105,14 @@ LEADNET_HD void store(T* to, Vec<T> v, int count) {
 template <class T>
 LEADNET_HD int lanes_left(int64_t at, int64_t end) {
   return end - at < kLanes<T> ? int(end - at) : kLanes<T>;
+}
+
+// Calls f(i) for the first `count` lanes, with each i a constant.
+template <class T, class F>
+LEADNET_HD void each_lane(int count, F f) {
+  LEADNET_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) f(i);
+  }
 }
 
 // Bit i is lane i.
@@ -215,9 +223,10 @@ struct Number<cpu::Vec<float>> {
     y = high < y ? high : y;
     const V shifted = y * 1.44269504f + kRound, n = shifted - kRound;
     const V r = y - n * kLn2High - n * kLn2Low;
-    V twice = r * (2.f / 5040) + 2.f / 720;
-    LEADNET_UNROLL for (float c : {2.f / 120, 2.f / 24, 2.f / 6, 1.f, 2.f, 2.f}) twice =
-        twice * r + c;
+    // 2 e^r, in pairs of terms: the chain of dependent steps is what takes the time.
+    const V r2 = r * r,
+            high_terms = (r * (2.f / 5040) + 2.f / 720) * r2 + (r * (2.f / 120) + 2.f / 24);
+    const V twice = (high_terms * r2 + (r * (2.f / 6) + 1)) * r2 + (r + r) + 2;
     return x < low ? V{} : twice * V((Bits(shifted) + 126) << 23);
   }
 

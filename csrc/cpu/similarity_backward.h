@@ -149,7 +149,7 @@ class SimilarityBackward {
       const int64_t end = std::min(width, begin + span);
       for (int64_t tile = 0; tile < queries.size(); tile += kPullRows) {
         const int64_t count = std::min<int64_t>(kPullRows, queries.size() - tile);
-        pull_tiles(count, [&](auto size, int first) __attribute__((always_inline)) {
+        pull_tiles(count, [&](auto size, int first) LEADNET_INLINE {
           constexpr int R = size;
           const int64_t row = tile + first;
           const Rows<T> rows{x[row], x.stride};

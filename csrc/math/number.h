@@ -72,6 +72,13 @@ struct LogSumExp {
     sum = higher ? sum * ratio + count : count * ratio + sum;
     top = higher ? x : top;
   }
+  // The same in two passes: look_at every term, then add_seen each, which returns e^(x - top).
+  LEADNET_HD void look_at(V x) { top = x > top ? x : top; }
+  LEADNET_HD V add_seen(V x) {
+    const V ratio = Number<V>::exp(x - top);
+    sum += ratio;
+    return ratio;
+  }
   LEADNET_HD void merge(const LogSumExp& other) { add(other.top, other.sum); }
   LEADNET_HD V value() const { return top + Number<V>::log(sum); }
   // log(sum) and 1 / sum, both 0 when there are no terms, so that no NaN comes of masking.

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "math/arguments.h"
+#include "ops/pages.h"
 
 namespace leadnet::ops {
 
@@ -128,7 +129,9 @@ class Call {
       throw std::runtime_error("out of memory for a tensor of " + std::to_string(step) +
                                " elements");
     }
-    return Tensor(handle);
+    Tensor t(handle);
+    if (cpu_ && step > 1 << 16) prefer_huge_pages(t.data_ptr(), t.numel() * t.element_size());
+    return t;
   }
 
   void check_device(const char* name, const Tensor& t) const {

@@ -10,8 +10,8 @@ from .attribute import (
     mapped_logits,
     mapped_similarity,
 )
-from .attribute_call import map_rows
 from .classes import class_indices, prototypes
+from .linear import map_rows
 from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
 
 __all__ = [

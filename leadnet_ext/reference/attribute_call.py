@@ -6,7 +6,7 @@ from torch import Tensor
 
 from . import checks
 from .dropout import draw_seed
-from .numerics import autocasting, promoted
+from .linear import check_weight, map_both
 
 METRICS = ("cosine", "projection", "sqeuclidean")
 FUSIONS = ("per_attribute", "paper", "sum")
@@ -37,35 +37,6 @@ class AttributeCall(NamedTuple):
     def operands(self) -> tuple:
         """The tensors that decide the result's dtype; a 0-d temperature does not."""
         return self[:9]
-
-
-def map_rows(rows: Tensor, weight: Tensor) -> Tensor:
-    """Map rows into each attribute space: `[..., R, D]`, `[C, D, E]` -> `[..., R, C, E]`."""
-    if len(checks.tensor("rows", rows)) < 2:
-        raise checks.bad_shape("rows", "[..., R, D]", rows.shape)
-    c, e = _check_weight(weight, rows)
-    return _matmul(rows, _side_by_side(weight)).unflatten(-1, (c, e))
-
-
-def _check_weight(weight: Tensor, rows: Tensor) -> tuple[int, int]:
-    shape = checks.tensor("weight", weight, rows)
-    if len(shape) != 3 or shape[1] != rows.shape[-1]:
-        raise checks.bad_shape("weight", f"[C, D, E] with D = {rows.shape[-1]}", shape)
-    return shape[0], shape[2]
-
-
-def _side_by_side(weight: Tensor) -> Tensor:
-    """`[C, D, E]` -> `[D, C * E]`, so that one GEMM serves every attribute."""
-    return weight.transpose(0, 1).flatten(1)
-
-
-def _matmul(rows: Tensor, matrix: Tensor) -> Tensor:
-    if rows.dtype != matrix.dtype and not (
-        autocasting(rows) and promoted(rows, matrix).itemsize < 8
-    ):
-        dtype = promoted(rows, matrix)
-        rows, matrix = rows.to(dtype), matrix.to(dtype)
-    return rows @ matrix
 
 
 def _check_broadcast(name: str, value: Tensor | None, like: Tensor, full: tuple[int, ...]) -> None:
@@ -119,7 +90,7 @@ def prepare(
     if weight is not None:
         if scale is not None:
             raise ValueError("give weight (linear maps) or scale (diagonal maps), not both")
-        c, e = _check_weight(weight, query)
+        c, e = check_weight(weight, query)
     elif not mapped and (scale is not None or shift is not None):
         name, diagonal = ("shift", shift) if scale is None else ("scale", scale)
         shape = checks.tensor(name, diagonal, query)
@@ -146,9 +117,7 @@ def prepare(
         raise ValueError(f"dropout_p must be in [0, 1), got {dropout_p}")
 
     if weight is not None:
-        matrix, mapped = _side_by_side(weight), True
-        query = _matmul(query, matrix).unflatten(-1, (c, e))
-        key = _matmul(key, matrix).unflatten(-1, (c, e))
+        (query, key), mapped = map_both(query, key, weight), True
     return AttributeCall(
         query, key, scale, shift, kappa_query, kappa_key, bias, tau, log_context, learned,
         draw_seed(query, dropout_p), mapped, metric_id, fusion, fixed, float(dropout_p),
