@@ -18,7 +18,7 @@ class EvidenceContext(nn.Module):
     def __init__(self, n_attributes: int) -> None:
         super().__init__()
         self.n_attributes = n_attributes
-        self.log_beta = nn.Parameter(torch.full((), math.log(0.3)))
+        self.log_beta = nn.Parameter(torch.full((), math.log(0.1)))
 
     def forward(
         self,

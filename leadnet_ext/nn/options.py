@@ -1,7 +1,8 @@
 """The options of a head, with the defaults and the two presets."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
 from typing import Any
 
 _CHOICES = {
@@ -54,12 +55,13 @@ class HeadOptions:
             self._require(name, getattr(self, name) in choices, f"one of {choices}")
         for name in _SIZES:
             size = getattr(self, name)
-            self._require(name, type(size) is int and size > 0, "a positive int")
+            whole = isinstance(size, Integral) and not isinstance(size, bool)
+            self._require(name, whole and size > 0, "a positive int")
         for name in _FLAGS:
             self._require(name, isinstance(getattr(self, name), bool), "True or False")
         for name, bound in _UPPER_BOUNDS.items():
             value = getattr(self, name)
-            in_range = isinstance(value, int | float) and 0 <= value < bound
+            in_range = isinstance(value, Real) and 0 <= float(value) < bound
             self._require(name, in_range, f"a number in [0, {bound})")
         self._require("temperature", self.temperature > 0, "above 0")
         self._require(
@@ -68,6 +70,9 @@ class HeadOptions:
         self._require(
             "omega_on", self.kappa or self.omega_on != "kappa", "'context' unless kappa=True"
         )
+        for field in fields(self):  # numpy's scalars would not survive JSON or safe loading
+            plain: Any = field.type
+            object.__setattr__(self, field.name, plain(getattr(self, field.name)))
 
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:

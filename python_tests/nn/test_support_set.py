@@ -3,11 +3,12 @@ import errno
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
-from leadnet_ext.nn import SupportSet, triplets
+from leadnet_ext.nn import LeadNetHead, SupportSet, triplets
 
 from .conftest import DIM, build, rows
 
@@ -53,6 +54,12 @@ def test_save_and_load(head, episode, tmp_path):
     for other in (loaded, loaded.to("cpu"), pickle.loads(pickle.dumps(fitted))):
         assert torch.equal(other(episode[2]), fitted(episode[2]))
         assert other.class_names == ("007", "NA", "猫")
+
+
+def test_options_given_as_numpy_scalars_can_be_stored(episode, tmp_path):
+    head = LeadNetHead(np.int64(DIM), 2, temperature=np.float32(0.5), context=np.str_("none"))
+    head.fit(*episode[:2]).save(tmp_path / "file.pt")
+    assert_close(SupportSet.load(tmp_path / "file.pt")(episode[2]), head.eval()(*episode[:3]))
 
 
 def test_version_1_opens_and_gives_the_scores_it_gave():
