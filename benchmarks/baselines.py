@@ -30,7 +30,7 @@ def literal_similarity(query, key, *, weight=None, scale=None, shift=None, metri
 
 
 def tuned_similarity(query, key, *, weight=None, scale=None, shift=None):
-    """Cosine only. One GEMM for either kind of map; diagonal maps (scale and shift) never build [C, Q, D]."""
+    """Cosine only. One GEMM for either kind of map; diagonal maps never build [C, Q, D]."""
     if weight is not None:
         flat = weight.permute(1, 0, 2).flatten(1)
         q, k = ((x @ flat).unflatten(-1, (len(weight), -1)) for x in (query, key))

@@ -63,7 +63,7 @@ def test_the_back_ends_do_not_include_each_other():
         ("math", "cpu|cuda|ops"),
         ("ops", "cpu|cuda"),
     ]:
-        sources = [path for path in (Path(__file__).parents[1] / "csrc" / own).rglob("*.*")]
+        sources = list((Path(__file__).parents[1] / "csrc" / own).rglob("*.*"))
         assert sources
         for path in sources:
             assert not re.search(f'#include "({other})/', path.read_text()), path

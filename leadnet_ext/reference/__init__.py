@@ -10,8 +10,10 @@ from .attribute import (
     mapped_logits,
     mapped_similarity,
 )
+from .average import weighted_average
 from .classes import class_indices, prototypes
 from .linear import map_rows
+from .pairs import pair_gate, pair_pool
 from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
 
 __all__ = [
@@ -23,7 +25,10 @@ __all__ = [
     "mapped_similarity",
     "mine_triplets",
     "mine_triplets_from_distances",
+    "pair_gate",
+    "pair_pool",
     "prototypes",
     "triplet_loss",
     "triplet_pool",
+    "weighted_average",
 ]

@@ -39,22 +39,6 @@ class AttributeCall(NamedTuple):
         return self[:9]
 
 
-def _check_broadcast(name: str, value: Tensor | None, like: Tensor, full: tuple[int, ...]) -> None:
-    if value is None:
-        return
-    shape = checks.tensor(name, value, like)
-    if len(shape) in (1, len(full)):
-        for size, expected in zip(shape, full[-len(shape) :], strict=True):
-            if size != 1 and size != expected:
-                break
-        else:
-            return
-    expected_shape = (
-        f"[C] = {list(full[-1:])} or [..., Q, N, C] = {list(full)} (sizes of 1 broadcast)"
-    )
-    raise checks.bad_shape(name, expected_shape, shape)
-
-
 def prepare(
     query: Tensor,
     key: Tensor,
@@ -101,17 +85,10 @@ def prepare(
     checks.shaped("kappa_query", kappa_query, query, "[..., Q, C]", (*batch, q, c))
     checks.shaped("kappa_key", kappa_key, query, "[..., N, C]", (*batch, n, c))
     checks.shaped("tau", tau, query, "[..., Q, N]", (*batch, q, n))
-    _check_broadcast("bias", bias, query, (*batch, q, n, c))
-    _check_broadcast("log_context", log_context, query, (*batch, q, n, c))
+    checks.broadcast("bias", bias, query, (*batch, q, n, c))
+    checks.broadcast("log_context", log_context, query, (*batch, q, n, c))
 
-    if isinstance(temperature, Tensor):
-        checks.shaped("temperature", temperature, query, "0-d", ())
-        learned, fixed = temperature, 1.0
-    else:
-        checks.number("temperature", temperature)
-        if temperature <= 0:
-            raise ValueError(f"temperature must be positive, got {temperature}")
-        learned, fixed = None, float(temperature)
+    learned, fixed = checks.temperature(temperature, query)
     checks.number("dropout_p", dropout_p)
     if not 0 <= dropout_p < 1:
         raise ValueError(f"dropout_p must be in [0, 1), got {dropout_p}")

@@ -38,6 +38,21 @@ def shaped(name: str, value: Tensor | None, like: Tensor, axes: str, shape: Sequ
         raise bad_shape(name, f"{axes} = {list(shape)}", value.shape)
 
 
+def broadcast(name: str, value: Tensor | None, like: Tensor, full: tuple[int, ...]) -> None:
+    """Require `[C]` or the rank of `full`, which is `[..., Q, N, C]`; sizes of 1 broadcast."""
+    if value is None:
+        return
+    shape = tensor(name, value, like)
+    if len(shape) in (1, len(full)):
+        for size, expected in zip(shape, full[-len(shape) :], strict=True):
+            if size != 1 and size != expected:
+                break
+        else:
+            return
+    either = f"[C] = {list(full[-1:])} or [..., Q, N, C] = {list(full)} (sizes of 1 broadcast)"
+    raise bad_shape(name, either, shape)
+
+
 def per_row(
     name: str, value: Tensor, rows: Tensor, dtypes: tuple[torch.dtype, ...] = INTEGERS
 ) -> None:
@@ -63,11 +78,22 @@ def option(name: str, value: str, choices: tuple[str, ...]) -> int:
     return choices.index(value)
 
 
-def number(name: str, value: object) -> None:
+def number(name: str, value: float) -> None:
     if not isinstance(value, (float, int, Real)):
         raise TypeError(f"{name} must be a number, got {type(value).__name__}")
     if not -math.inf < value < math.inf:
         raise ValueError(f"{name} must be finite, got {value}")
+
+
+def temperature(value: float | Tensor, like: Tensor) -> tuple[Tensor | None, float]:
+    """A temperature as kernels take it: a tensor, or None and a number."""
+    if isinstance(value, Tensor):
+        shaped("temperature", value, like, "0-d", ())
+        return value, 1.0
+    number("temperature", value)
+    if value <= 0:
+        raise ValueError(f"temperature must be positive, got {value}")
+    return None, float(value)
 
 
 def class_count(name: str, value: object) -> None:
