@@ -2,6 +2,8 @@
 #include "cpu/kernels.h"
 
 #include "cpu/attribute.h"
+#include "cpu/average.h"
+#include "cpu/hidden_pairs.h"
 #include "cpu/loss.h"
 #include "cpu/mining.h"
 #include "cpu/pool.h"
@@ -24,6 +26,10 @@ constinit const Kernels LEADNET_KERNELS = {
     BY_ACCUMULATOR(loss_backward, pairs.accumulator),
     BY_ACCUMULATOR(pool_forward, accumulator),
     BY_ACCUMULATOR(pool_backward, accumulator),
+    BY_ACCUMULATOR(pairs_forward, accumulator),
+    BY_ACCUMULATOR(pairs_backward, accumulator),
+    BY_ACCUMULATOR(average_forward, accumulator),
+    BY_ACCUMULATOR(average_backward, accumulator),
 };
 
 }  // namespace leadnet::cpu

@@ -17,6 +17,10 @@ struct Kernels {
   void (*loss_backward)(const LossArgs&);
   void (*pool_forward)(const PoolArgs&);
   void (*pool_backward)(const PoolArgs&);
+  void (*pairs_forward)(const PairArgs&);
+  void (*pairs_backward)(const PairArgs&);
+  void (*average_forward)(const AverageArgs&);
+  void (*average_backward)(const AverageArgs&);
 };
 
 extern const Kernels baseline_kernels, avx2_kernels, avx512_kernels;

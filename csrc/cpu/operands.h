@@ -83,7 +83,7 @@ struct Operands {
         tau(a.in.tau, 1),
         log_context(a.in.log_context, 0),
         inverse_temperature(
-            T(1 / (a.in.temperature ? a.in.temperature.load<double>(0) : a.fixed_temperature))) {}
+            leadnet::inverse_temperature<T>(a.in.temperature, a.fixed_temperature)) {}
 };
 
 // The gradient of an operand. It is summed in double: a broadcast operand collects many terms.

@@ -32,6 +32,10 @@ class Backend final : Device {
   void loss_backward(const LossArgs& a) { cuda::loss_backward(*this, a); }
   void pool_forward(const PoolArgs& a) { cuda::pool_forward(*this, a); }
   void pool_backward(const PoolArgs& a) { cuda::pool_backward(*this, a); }
+  void pairs_forward(const PairArgs& a) { cuda::pairs_forward(*this, a); }
+  void pairs_backward(const PairArgs& a) { cuda::pairs_backward(*this, a); }
+  void average_forward(const AverageArgs& a) { cuda::average_forward(*this, a); }
+  void average_backward(const AverageArgs& a) { cuda::average_backward(*this, a); }
 
  private:
   // From torch's caching allocator, which works during graph capture. It may be freed while the

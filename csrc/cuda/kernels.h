@@ -17,5 +17,9 @@ void loss_forward(Device& device, const LossArgs& a);
 void loss_backward(Device& device, const LossArgs& a);
 void pool_forward(Device& device, const PoolArgs& a);
 void pool_backward(Device& device, const PoolArgs& a);
+void pairs_forward(Device& device, const PairArgs& a);
+void pairs_backward(Device& device, const PairArgs& a);
+void average_forward(Device& device, const AverageArgs& a);
+void average_backward(Device& device, const AverageArgs& a);
 
 }  // namespace leadnet::cuda

@@ -5,13 +5,21 @@
 // whose view is not null. Gradients have their input's dtype.
 #pragma once
 
+#include "math/average.h"
 #include "math/dropout.h"
 #include "math/fusion.h"
+#include "math/gate.h"
 #include "math/similarity.h"
 #include "math/triplet.h"
 #include "math/view.h"
 
 namespace leadnet {
+
+// From a 0-d tensor if there is one.
+template <class T>
+LEADNET_HD T inverse_temperature(const View& temperature, double fixed) {
+  return 1 / (temperature ? temperature.load<T>(0) : T(fixed));
+}
 
 struct AttributeTensors {
   View query, key;    // [B, Q or N, C, D]; C is broadcast unless the rows are already mapped
@@ -99,6 +107,37 @@ struct PoolArgs {
   View pooled;     // [B, G, H]. Forward: dense, accumulator. Backward: its gradient.
   int64_t* count;  // [B, G]; forward only
   View grad_tables[3];
+};
+
+// relu(query[q] + key[n]), summed over the kept keys with the query's label, or if `gated`
+// weighed, for every key, into sigmoid(weight · hidden + bias).
+struct PairArgs {
+  int64_t B, Q, N, H;
+  DType accumulator;
+  bool gated;
+  View query, key;                     // [B, Q or N, H]
+  View weight, bias;                   // if gated: [1, 1, H], and 0-d or absent
+  RowLabels query_labels, key_labels;  // unless gated
+  View out;        // [B, Q, N] if gated, else [B, Q, H]. Forward: dense, accumulator. Backward: its
+                   // gradient.
+  void* slope;     // if gated, the sigmoid's, [B, Q, N]; the backward reads it
+  int64_t* count;  // unless gated, [B, Q]; forward only
+  View grad_query, grad_key, grad_weight, grad_bias;
+};
+
+struct AverageTensors {
+  View similarity;   // [B, Q, N, C]
+  View values;       // [B, 1, N, V]
+  View bias;         // broadcasts to [B, Q, N, C]
+  View temperature;  // 0-d
+};
+
+struct AverageArgs {
+  int64_t B, Q, N, C, V;
+  DType accumulator;
+  double fixed_temperature;
+  AverageTensors in, grad;
+  View out;  // [B, Q, C, V]. Forward: dense, accumulator, not empty. Backward: its gradient.
 };
 
 }  // namespace leadnet

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "ops/attribute.h"
+#include "ops/average.h"
+#include "ops/pairs.h"
 #include "ops/prototypes.h"
 #include "ops/triplets.h"
 
@@ -20,6 +22,12 @@ void register_kernels(Library& m) {
   m.impl("triplet_loss_backward", TORCH_BOX(&triplet_loss_backward<Backend>));
   m.impl("triplet_pool", TORCH_BOX(&triplet_pool<Backend>));
   m.impl("triplet_pool_backward", TORCH_BOX(&triplet_pool_backward<Backend>));
+  m.impl("pair_pool", TORCH_BOX(&pair_pool<Backend>));
+  m.impl("pair_pool_backward", TORCH_BOX(&pair_pool_backward<Backend>));
+  m.impl("pair_gate", TORCH_BOX(&pair_gate<Backend>));
+  m.impl("pair_gate_backward", TORCH_BOX(&pair_gate_backward<Backend>));
+  m.impl("weighted_average", TORCH_BOX(&weighted_average<Backend>));
+  m.impl("weighted_average_backward", TORCH_BOX(&weighted_average_backward<Backend>));
 }
 
 }  // namespace leadnet::ops

@@ -16,20 +16,31 @@
 #define POOL_ARGUMENTS                                                                  \
   "Tensor anchor, Tensor positive, Tensor negative, Tensor embeddings, Tensor labels, " \
   "Tensor? mask, float margin, SymInt one_vs_rest"
+#define PAIR_POOL_ARGUMENTS \
+  "Tensor query, Tensor support, Tensor query_labels, Tensor support_labels, Tensor? mask"
+#define GATE_ARGUMENTS "Tensor query, Tensor key, Tensor weight, Tensor? bias"
+#define AVERAGE_ARGUMENTS \
+  "Tensor similarity, Tensor values, Tensor? bias, Tensor? temperature, float fixed_temperature"
 #define BACKWARD(name, saved, arguments) \
-  name "_backward(Tensor grad, int needs, " saved ", " arguments ") -> Tensor[]"
+  name "_backward(Tensor grad, int needs, " saved arguments ") -> Tensor[]"
 
 STABLE_TORCH_LIBRARY(leadnet, m) {
   m.def("attribute(" ATTRIBUTE_ARGUMENTS ") -> (Tensor, Tensor)");
-  m.def(BACKWARD("attribute", "Tensor saved", ATTRIBUTE_ARGUMENTS));
+  m.def(BACKWARD("attribute", "Tensor saved, ", ATTRIBUTE_ARGUMENTS));
   m.def("prototypes(" PROTOTYPE_ARGUMENTS ") -> (Tensor, Tensor)");
-  m.def(BACKWARD("prototypes", "Tensor count", PROTOTYPE_ARGUMENTS));
+  m.def(BACKWARD("prototypes", "Tensor count, ", PROTOTYPE_ARGUMENTS));
   m.def("unit_distances(Tensor rows, Tensor? refs, int distance) -> Tensor");
   m.def(
       "mine_triplets(Tensor distances, Tensor labels, Tensor? ref_labels, float margin, int kind, "
       "int limit) -> (Tensor, Tensor, Tensor)");
   m.def("triplet_loss(" LOSS_ARGUMENTS ") -> (Tensor, Tensor, Tensor)");
-  m.def(BACKWARD("triplet_loss", "Tensor count, Tensor distances", LOSS_ARGUMENTS));
+  m.def(BACKWARD("triplet_loss", "Tensor count, Tensor distances, ", LOSS_ARGUMENTS));
   m.def("triplet_pool(" POOL_ARGUMENTS ") -> (Tensor, Tensor, Tensor)");
-  m.def(BACKWARD("triplet_pool", "Tensor count, Tensor distances", POOL_ARGUMENTS));
+  m.def(BACKWARD("triplet_pool", "Tensor count, Tensor distances, ", POOL_ARGUMENTS));
+  m.def("pair_pool(" PAIR_POOL_ARGUMENTS ") -> (Tensor, Tensor)");
+  m.def(BACKWARD("pair_pool", "Tensor count, ", PAIR_POOL_ARGUMENTS));
+  m.def("pair_gate(" GATE_ARGUMENTS ") -> (Tensor, Tensor)");
+  m.def(BACKWARD("pair_gate", "Tensor slope, ", GATE_ARGUMENTS));
+  m.def("weighted_average(" AVERAGE_ARGUMENTS ") -> Tensor");
+  m.def(BACKWARD("weighted_average", "", AVERAGE_ARGUMENTS));
 }

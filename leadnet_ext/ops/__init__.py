@@ -1,9 +1,11 @@
 """The fused ops. `leadnet_ext.reference` has a plain PyTorch twin of each."""
 
-from ..reference import class_indices, map_rows, pair_gate, pair_pool, weighted_average
+from ..reference import class_indices, map_rows
 from .attribute import attribute_logits, attribute_similarity, mapped_logits, mapped_similarity
+from .average import weighted_average
 from .classes import prototypes
 from .dispatch import use_reference
+from .pairs import pair_gate, pair_pool
 from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
 
 __all__ = [

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..reference import checks
 from ..reference.attribute import evaluate
 from ..reference.attribute_call import FUSIONS, NO_FUSION, AttributeCall, prepare
 from ..reference.numerics import accumulator, as_result
-from .dispatch import fold, has_kernel
+from .dispatch import has_kernel
 from .kernel import Kernel, needs_gradient
 
 _DIFFERENTIABLE = 10
+_RANKS = (2, 2, 2, 2, 2, 2, 3, 2, 3, 0, 0)  # of AttributeCall's tensors
+_MAPPED_RANKS = (3, 3, *_RANKS[2:])
 
 
 def _fake(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -29,20 +30,15 @@ def _twin(_: tuple, *arguments: Any) -> Tensor:
     return evaluate(AttributeCall(*arguments[:-1]))
 
 
-_kernel = Kernel("attribute", _DIFFERENTIABLE, _DIFFERENTIABLE + 1, _fake, _twin)
+_kernel = Kernel("attribute", _DIFFERENTIABLE, _RANKS, _fake, _twin)
 
 
 def _run(call: AttributeCall) -> Tensor:
-    rank = 3 if call.mapped else 2
-    if not has_kernel(call.query):
-        out = evaluate(call)
-    elif call.query.dim() <= rank + 1:
-        out = _kernel(*call, needs_gradient(call[:_DIFFERENTIABLE]))[0]
+    if has_kernel(call.query):
+        save = needs_gradient(call[:_DIFFERENTIABLE])
+        out = _kernel(*call, save, ranks=_MAPPED_RANKS if call.mapped else None)[0]
     else:
-        batch, ranks = call.query.shape[:-rank], (rank, rank, 2, 2, 2, 2, 3, 2, 3)
-        folded = [fold(x, batch, r) for x, r in zip(call.operands, ranks, strict=True)]
-        out = _kernel(*folded, *call[len(ranks) :], needs_gradient(call[:_DIFFERENTIABLE]))[0]
-        out = torch.unflatten(out, 0, batch)
+        out = evaluate(call)
     return as_result(out, *call.operands)
 
 

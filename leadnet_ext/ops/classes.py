@@ -1,11 +1,10 @@
 """Class prototypes."""
 
-import torch
 from torch import Tensor
 
 from ..reference.classes import evaluate, prepare
 from ..reference.numerics import accumulator, as_result
-from .dispatch import fold, has_kernel
+from .dispatch import has_kernel
 from .kernel import Kernel
 
 
@@ -17,7 +16,7 @@ def _fake(
     return mean, labels.new_empty(classes)
 
 
-_kernel = Kernel("prototypes", 1, 3, _fake, lambda _, *arguments: evaluate(*arguments)[0])
+_kernel = Kernel("prototypes", 1, (2, 1, 1), _fake, lambda _, *arguments: evaluate(*arguments)[0])
 
 
 def prototypes(
@@ -30,12 +29,5 @@ def prototypes(
     synchronisation; a class with no rows then has mean 0. Rows where `mask` is false are left out.
     """
     indices, n_way = prepare(support, labels, n_way, mask)
-    if not has_kernel(support):
-        mean, count = evaluate(support, indices, mask, n_way)
-    elif support.dim() <= 3:
-        mean, count = _kernel(support, indices, mask, n_way)
-    else:
-        batch = support.shape[:-2]
-        rows = fold(support, batch, 2), fold(indices, batch, 1), fold(mask, batch, 1)
-        mean, count = (torch.unflatten(out, 0, batch) for out in _kernel(*rows, n_way))
+    mean, count = (_kernel if has_kernel(support) else evaluate)(support, indices, mask, n_way)
     return as_result(mean, support), count

@@ -1,4 +1,4 @@
-"""Decides between a kernel and its twin, and folds batch axes for the kernel."""
+"""Decides between a kernel and its twin."""
 
 import threading
 import warnings
@@ -59,12 +59,3 @@ def _warn_once(device: str) -> None:
     warnings.warn(
         f"leadnet_ext runs its slower PyTorch reference on {device} tensors: {reason}", stacklevel=4
     )
-
-
-def fold(tensor: Tensor | None, batch: torch.Size, rank: int) -> Tensor | None:
-    """Merge the leading axes `batch` into one. `rank` is the number of axes after them."""
-    if tensor is None or tensor.dim() <= rank:
-        return tensor
-    if any(size != 1 for size in tensor.shape[: len(batch)]):
-        tensor = tensor.expand(*batch, *tensor.shape[len(batch) :])
-    return tensor.flatten(0, len(batch) - 1)

@@ -20,23 +20,33 @@ def needs_gradient(tensors: Sequence[Any]) -> bool:
     return False
 
 
+def _fold(tensor: Tensor | None, batch: torch.Size, rank: int) -> Tensor | None:
+    if tensor is None or tensor.dim() <= rank:
+        return tensor
+    if any(size != 1 for size in tensor.shape[: len(batch)]):
+        tensor = tensor.expand(*batch, *tensor.shape[len(batch) :])
+    return tensor.flatten(0, len(batch) - 1)
+
+
 class Kernel:
     """A differentiable op, `leadnet::<name>`, with its backward, `leadnet::<name>_backward`.
 
-    The op's first `differentiable` arguments get gradients, and its first `tensors` are tensors
-    or None. `fake(*arguments)` gives the outputs' shapes. `twin(extra_outputs, *arguments)`
-    computes the first output in plain PyTorch, making the choices that the kernel made.
+    The op's first arguments are tensors or None, with `ranks` axes each after any batch axes, and
+    the first `differentiable` of them get gradients. `fake(*arguments)` gives the outputs' shapes.
+    `twin(extra_outputs, *arguments)` computes the first output in plain PyTorch, making the
+    choices that the kernel made.
     """
 
     def __init__(
         self,
         name: str,
         differentiable: int,
-        tensors: int,
-        fake: Callable[..., tuple[Tensor, ...]],
+        ranks: tuple[int, ...],
+        fake: Callable[..., Any],
         twin: Callable[..., Tensor],
     ) -> None:
-        self.differentiable, self.tensors, self.twin = differentiable, tensors, twin
+        self.differentiable, self.ranks, self.tensors = differentiable, ranks, len(ranks)
+        self.twin = twin
         self.op = getattr(torch.ops.leadnet, name).default
         self.backward_op = getattr(torch.ops.leadnet, f"{name}_backward").default
         self.extras = len(self.op._schema.returns) - 1
@@ -48,26 +58,40 @@ class Kernel:
         methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         self.function: Any = type(f"leadnet_{name}", (torch.autograd.Function,), methods)
 
-    def __call__(self, *arguments: Any) -> tuple[Tensor, ...]:
+    def __call__(self, *arguments: Any, ranks: tuple[int, ...] | None = None) -> tuple[Tensor, ...]:
+        """All the op's outputs. `ranks` overrides the usual ones."""
+        ranks = ranks or self.ranks
+        if arguments[0].dim() > ranks[0] + 1:
+            return self._call_folded(arguments, ranks)
         if torch.compiler.is_compiling():
-            return self.op(*arguments)
-        if needs_gradient(arguments[: self.differentiable]):
-            return self.function.apply(*arguments)
-        return self._run(arguments)
+            output = self.op(*arguments)
+        elif needs_gradient(arguments[: self.differentiable]):
+            output = self.function.apply(*arguments)
+        else:
+            output = self._run(arguments)
+        return output if self.extras else (output,)
 
-    def _run(self, arguments: tuple) -> tuple[Tensor, ...]:
+    def _call_folded(self, arguments: tuple, ranks: tuple[int, ...]) -> tuple[Tensor, ...]:
+        """Kernels take one batch axis, so merge several. A flat output is the kernel's own."""
+        batch = arguments[0].shape[: -ranks[0]]
+        folded = [_fold(x, batch, rank) for x, rank in zip(arguments, ranks, strict=False)]
+        outputs = self(*folded, *arguments[self.tensors :], ranks=ranks)
+        return tuple(torch.unflatten(x, 0, batch) if x.dim() > 1 else x for x in outputs)
+
+    def _run(self, arguments: tuple) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return self.op(*arguments)
 
-    def _forward(self, ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+    def _forward(self, ctx: Any, *arguments: Any) -> Any:
         output = self._run(arguments)
         self._remember(ctx, arguments, output)
         return output
 
-    def _remember(self, ctx: Any, inputs: tuple, output: tuple[Tensor, ...]) -> None:
-        ctx.save_for_backward(*output[1:], *inputs[: self.tensors])
+    def _remember(self, ctx: Any, inputs: tuple, output: Any) -> None:
+        extras = output[1:] if self.extras else ()
+        ctx.save_for_backward(*extras, *inputs[: self.tensors])
         ctx.options = inputs[self.tensors :]
-        ctx.mark_non_differentiable(*output[1:])
+        ctx.mark_non_differentiable(*extras)
         ctx.set_materialize_grads(False)
 
     def _backward(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..reference import triplet_call as call
 from ..reference import triplets as twins
 from ..reference.numerics import accumulator, as_result
-from .dispatch import fold, has_kernel
+from .dispatch import has_kernel
 from .kernel import Kernel, register_fake
 
 
@@ -46,8 +46,8 @@ def _twin_pool(extras: tuple, *arguments: Any) -> Tensor:
 
 register_fake("unit_distances", _fake_distances)
 register_fake("mine_triplets", _fake_mine)
-_loss = Kernel("triplet_loss", 1, 2, _fake_loss, _twin_loss)
-_pool = Kernel("triplet_pool", 3, 6, _fake_pool, _twin_pool)
+_loss = Kernel("triplet_loss", 1, (2, 1), _fake_loss, _twin_loss)
+_pool = Kernel("triplet_pool", 3, (2, 2, 2, 2, 1, 1), _fake_pool, _twin_pool)
 
 
 def _mine(
@@ -150,13 +150,6 @@ def triplet_pool(
         return twins.triplet_pool(
             embeddings, labels, *tables, margin=margin, one_vs_rest=one_vs_rest, mask=mask
         )
-    rows, batch = (*tables, embeddings.detach()), embeddings.shape[:-2]
-    if len(batch) <= 1:
-        pooled, count, _ = _pool(*rows, labels.long(), mask, float(margin), groups)
-    else:
-        folded = [fold(x, batch, 2) for x in rows] + [
-            fold(x, batch, 1) for x in (labels.long(), mask)
-        ]
-        outputs = _pool(*folded, float(margin), groups)[:2]
-        pooled, count = (torch.unflatten(out, 0, batch) for out in outputs)
+    rule = labels.long(), mask, float(margin), groups
+    pooled, count, _ = _pool(*tables, embeddings.detach(), *rule)
     return as_result(pooled, *tables), count

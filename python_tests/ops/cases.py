@@ -135,6 +135,17 @@ def _table():
         "cosine loss": Call("triplet_loss", batch | {"kind": "all", "distance": "cosine"}),
         "pool": Call("triplet_pool", pool),
         "one-vs-rest pool": Call("triplet_pool", pool | {"one_vs_rest": 3, "mask": mask}),
+        "pair pool": Call(
+            "pair_pool",
+            {"query": rows["query"], "query_labels": labels[:q], "support": support["support"]}
+            | {"support_labels": labels, "mask": mask},
+        ),
+        "gate": Call("pair_gate", rows | {"weight": normal(d) / 3, "bias": normal()}),
+        "average": Call(
+            "weighted_average",
+            {"similarity": normal(b, q, n, c), "values": normal(b, n, e)}
+            | {"bias": scores["bias"], "temperature": scores["temperature"]},
+        ),
         "mine": Call("mine_triplets", batch | refs),
         "mine distances": Call(
             "mine_triplets_from_distances", {"distances": normal(m, m).abs(), "labels": labels}

@@ -52,6 +52,13 @@ BAD = [
     ("pool", "negative", Z(2, 10, 7), ValueError),
     ("pool", "labels", Z(3, 10).long(), ValueError),
     ("pool", "one_vs_rest", True, TypeError),
+    ("pair pool", "support", Z(2, 10, 8), ValueError),
+    ("pair pool", "query_labels", Z(10).long(), ValueError),
+    ("pair pool", "mask", Z(2, 5).bool(), ValueError),
+    ("gate", "weight", Z(1, 9), ValueError),
+    ("gate", "bias", Z(1), ValueError),
+    ("average", "values", Z(2, 3), ValueError),
+    ("average", "bias", Z(3, 4), ValueError),
 ]
 
 

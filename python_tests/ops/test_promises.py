@@ -136,7 +136,8 @@ def test_a_row_that_is_not_finite_shows(smooth, value):
         rows.view(-1)[0] = value
         call = smooth.updated(**{name: rows})
         out = call.outputs()[0]
-        assert not out.isfinite().all(), name
+        saturates = call.op == "pair_gate" and value == torch.inf
+        assert saturates or not out.isfinite().all(), name
         assert torch.equal(out.isfinite(), call.outputs(reference)[0].isfinite()), name
 
 

@@ -1,0 +1,119 @@
+// The weighted average of Eq. 5, with a query in each lane.
+#pragma once
+
+#include "cpu/operands.h"
+
+namespace leadnet::cpu {
+namespace {
+
+template <class T>
+class Average {
+  using V = Vec<T>;
+
+ public:
+  explicit Average(const AverageArgs& a)
+      : a_(a),
+        similarity_(a.in.similarity, 0),
+        values_(a.in.values, 0),
+        bias_(a.in.bias, 0),
+        cooled_(splat<V>(inverse_temperature<T>(a.in.temperature, a.fixed_temperature))),
+        grid_(split_rows(a.B, ceil_div(a.Q, kLanes<T>), 0,
+                         threads_for(a.B * a.Q * a.N * a.C * (a.V + 50.0)))) {}
+
+  void forward() const {
+    each_softmax([&](int64_t, Lanes at, int64_t c, const V* weights, V*) {
+      for (int64_t v = 0; v < a_.V; ++v) {
+        const auto values = values_.line(at, v);
+        V sum{};
+        for (int64_t n = 0; n < a_.N; ++n) sum = weights[n] * values[n] + sum;
+        T* to = a_.out.as<T>() + a_.out.offset(at.b, at.q, c, v);
+        each_lane<T>(at.count, [&](int i) LEADNET_INLINE { to[i * a_.out.stride[1]] = sum[i]; });
+      }
+    });
+  }
+
+  void backward() const {
+    const Operand<T> grad_out(a_.out, 0);  // its axes [B, Q, C, V] stand in for [B, Q, N, C]
+    const PartialSums<T> grad_similarity(a_.grad.similarity, grid_, 0, false);
+    const OperandGradient grad_values(a_.grad.values, grid_), grad_bias(a_.grad.bias, grid_),
+        grad_temperature(a_.grad.temperature, grid_);
+    each_softmax([&](int64_t part, Lanes at, int64_t c, const V* weights, V* along) {
+      const int64_t N = a_.N;
+      const auto values_sink = grad_values.of(part), bias_sink = grad_bias.of(part);
+      std::fill_n(along, N, V{});
+      for (int64_t v = 0; v < a_.V; ++v) {
+        const auto values = values_.line(at, v);
+        const V g = grad_out.line(at, v)[c];
+        for (int64_t n = 0; n < N; ++n) along[n] = g * values[n] + along[n];
+        for (int64_t n = 0; values_sink && n < N; ++n) values_sink.add(at, n, v, g * weights[n]);
+      }
+      V mean{}, temperature{};
+      for (int64_t n = 0; n < N; ++n) mean = weights[n] * along[n] + mean;
+      const auto sim = similarity_.line(at, c), bias = bias_.line(at, c);
+      const View& out = a_.grad.similarity;
+      T* const grad_sim = grad_similarity.of(part);
+      for (int64_t n = 0; n < N; ++n) {
+        const V g = AverageEntry<V>::term_gradient(weights[n], along[n], mean),
+                scaled = g * cooled_;
+        if (grad_sim) {
+          T* to = grad_sim + out.offset(at.b, at.q, n, c);
+          const int64_t stride = out.stride[kQueries];
+          each_lane<T>(at.count, [&](int i) LEADNET_INLINE { to[i * stride] = scaled[i]; });
+        }
+        if (bias_sink) bias_sink.add(at, n, c, g);
+        if (a_.grad.temperature)
+          temperature += AverageEntry<V>{sim[n], cooled_, bias[n]}.temperature_gradient(g);
+      }
+      if (a_.grad.temperature) grad_temperature.of(part).add(at, 0, 0, temperature);
+    });
+    grad_similarity.finish(), grad_values.finish(), grad_bias.finish(), grad_temperature.finish();
+  }
+
+ private:
+  // Calls f(part, queries, attribute, the keys' weights, scratch for as many vectors).
+  template <class F>
+  void each_softmax(F f) const {
+    parallel(grid_.count(), [&](int64_t part) {
+      const Range episodes = grid_.range(part, kEpisodes), vectors = grid_.range(part, kQueries);
+      Buffer<V> scratch(2 * a_.N);
+      for (int64_t b = episodes.begin; b < episodes.end; ++b) {
+        for (int64_t q = vectors.begin * kLanes<T>; q < vectors.end * kLanes<T>; q += kLanes<T>) {
+          const Lanes at{b, q, lanes_left<T>(q, a_.Q)};
+          for (int64_t c = 0; c < a_.C; ++c) {
+            softmax(at, c, scratch.data());
+            f(part, at, c, scratch.data(), &scratch[a_.N]);
+          }
+        }
+      }
+    });
+  }
+
+  void softmax(Lanes at, int64_t c, V* __restrict weights) const {
+    const auto sim = similarity_.line(at, c), bias = bias_.line(at, c);
+    const int64_t N = a_.N;
+    LogSumExp<V> total;
+    for (int64_t n = 0; n < N; ++n)
+      total.look_at(weights[n] = AverageEntry<V>{sim[n], cooled_, bias[n]}.term());
+    for (int64_t n = 0; n < N; ++n) weights[n] = total.add_seen(weights[n]);
+    const V inverse = total.inverse_sum();
+    for (int64_t n = 0; n < N; ++n) weights[n] *= inverse;
+  }
+
+  const AverageArgs& a_;
+  const Operand<T> similarity_, values_, bias_;
+  const V cooled_;
+  const Grid grid_;  // its second axis counts vectors of queries
+};
+
+template <class T>
+void average_forward(const AverageArgs& a) {
+  Average<T>(a).forward();
+}
+
+template <class T>
+void average_backward(const AverageArgs& a) {
+  Average<T>(a).backward();
+}
+
+}  // namespace
+}  // namespace leadnet::cpu

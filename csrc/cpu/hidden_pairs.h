@@ -1,0 +1,213 @@
+// A hidden layer on pairs of rows: pooled over the keys with a query's label, or weighed into a
+// gate. Lanes run along the hidden units.
+#pragma once
+
+#include <numeric>
+
+#include "cpu/parallel.h"
+#include "math/arguments.h"
+
+namespace leadnet::cpu {
+namespace {
+
+// One episode's keys, and for a query those that it pairs with.
+template <class T>
+class Partners {
+ public:
+  explicit Partners(const PairArgs& a) : a_(a), labels_(a.N), kept_(a.N), found_(a.N + 1) {}
+
+  void start(int64_t b) {
+    const View& key = a_.key;
+    b_ = b, count = 0, n_kept_ = 0;
+    keys = vector_rows(key, key.offset(b), a_.N, key.stride[1], a_.H, key.stride[2], keys_);
+    for (int64_t n = 0; n < a_.N; ++n) {
+      if (a_.gated) {
+        found_[count++] = n;
+      } else if (a_.key_labels.kept(b, n)) {
+        labels_[n_kept_] = a_.key_labels(b, n), kept_[n_kept_++] = n;
+      }
+    }
+  }
+
+  // Finds the partners of query q, and returns its row.
+  const T* select(int64_t q) {
+    if (!a_.gated) {
+      const int64_t label = a_.query_labels(b_, q), n_kept = n_kept_;
+      int64_t size = 0;
+      for (int64_t i = 0; i < n_kept; ++i) found_[size] = kept_[i], size += labels_[i] == label;
+      count = size;
+    }
+    return vector_rows(a_.query, a_.query.offset(b_, q), 1, 0, a_.H, a_.query.stride[2], query_)[0];
+  }
+
+  const int64_t* found() const { return found_.data(); }
+
+  Rows<T> keys{};
+  int64_t count = 0;
+
+ private:
+  const PairArgs& a_;
+  int64_t b_ = 0, n_kept_ = 0;
+  Buffer<int64_t> labels_, kept_, found_;
+  Buffer<T> keys_, query_;
+};
+
+constexpr int kUnitVectors = kRegisters / 4;
+
+// Covers `width` with calls of f(number of vectors as a constant, first column).
+template <class T, int W = kUnitVectors, class F>
+LEADNET_HD void unit_strips(int64_t width, F&& f, int64_t h = 0) {
+  for (; h + W * kLanes<T> <= width; h += W * kLanes<T>) f(std::integral_constant<int, W>{}, h);
+  if constexpr (W > 1) unit_strips<T, 1>(width, f, h);
+}
+
+inline Grid pair_grid(const PairArgs& a) {
+  const double partners = a.gated ? a.N : a.N / 8.0;
+  return split_rows(a.B, a.Q, 1, threads_for(a.B * a.Q * ((3 * partners + 12) * a.H + 16.0 * a.N)));
+}
+
+template <class T>
+void pool_query(const PairArgs& a, const Partners<T>& partners, const T* query, T* out) {
+  const Rows<T> keys = partners.keys;
+  const int64_t *const found = partners.found(), count = partners.count, H = a.H;
+  unit_strips<T>(padded<T>(H), [&](auto vectors, int64_t h) LEADNET_INLINE {
+    constexpr int W = vectors, L = kLanes<T>;
+    Vec<T> sum[W] = {};
+    for (int64_t j = 0; j < count; ++j) {
+      const T* key = keys[found[j]] + h;
+      LEADNET_UNROLL for (int i = 0; i < W; ++i) sum[i] +=
+          relu(load(query + h + i * L) + load(key + i * L));
+    }
+    LEADNET_UNROLL for (int i = 0; i < W; ++i)
+        store(out + h + i * L, sum[i], lanes_left<T>(h + i * L, H));
+  });
+}
+
+template <class T>
+void gate_query(const PairArgs& a, Rows<T> keys, const T* query, const T* weight, T* gate,
+                T* slope) {
+  const int64_t width = padded<T>(a.H);
+  const T bias = a.bias ? a.bias.load<T>(0) : 0;
+  constexpr int K = std::min(kLanes<T>, 8);
+  for (int64_t first = 0; first < a.N; first += kLanes<T>) {
+    const int count = lanes_left<T>(first, a.N);
+    T scores[kLanes<T>] = {};
+    for (int j = 0; j < count; j += K) {
+      const T* key[K];  // past the end, the last key again
+      LEADNET_UNROLL for (int i = 0; i < K; ++i) key[i] = keys[std::min(first + j + i, a.N - 1)];
+      Vec<T> sum[K] = {};
+      for (int64_t h = 0; h < width; h += kLanes<T>) {
+        const Vec<T> own = load(query + h), w = load(weight + h);
+        LEADNET_UNROLL for (int i = 0; i < K; ++i) sum[i] =
+            relu(own + load(key[i] + h)) * w + sum[i];
+      }
+      sum_each<K>(sum, scores + j);
+    }
+    const auto sigmoid = Sigmoid<Vec<T>>::of(load(scores) + bias);
+    store(gate + first, sigmoid.value, count), store(slope + first, sigmoid.slope, count);
+  }
+}
+
+template <class T>
+const T* gate_weight(const PairArgs& a, Buffer<T>& scratch) {
+  return a.gated ? vector_rows(a.weight, 0, 1, 0, a.H, a.weight.stride[2], scratch)[0] : nullptr;
+}
+
+template <class T>
+void pairs_forward(const PairArgs& a) {
+  const Grid grid = pair_grid(a);
+  Buffer<T> scratch;
+  const T* weight = gate_weight(a, scratch);
+  parallel(grid.count(), [&](int64_t part) {
+    const Range episodes = grid.range(part, 0), queries = grid.range(part, 1);
+    Partners<T> partners(a);
+    for (int64_t b = episodes.begin; b < episodes.end; ++b) {
+      partners.start(b);
+      for (int64_t q = queries.begin; q < queries.end; ++q) {
+        const T* query = partners.select(q);
+        const int64_t row = b * a.Q + q;
+        if (a.gated) {
+          T* slope = static_cast<T*>(a.slope) + row * a.N;
+          gate_query(a, partners.keys, query, weight, a.out.as<T>() + row * a.N, slope);
+        } else {
+          pool_query(a, partners, query, a.out.as<T>() + row * a.H);
+          a.count[row] = partners.count;
+        }
+      }
+    }
+  });
+}
+
+// The gradient of a pair's hidden unit h is per_unit[h], times per_key[n] if Gated.
+template <bool Gated, class T>
+void pull_query(const Partners<T>& partners, const T* query, const T* per_unit, const T* per_key,
+                int64_t width, T* query_sum, T* key_sums, T* weight_sum) {
+  const Rows<T> keys = partners.keys;
+  const int64_t *const found = partners.found(), count = partners.count;
+  unit_strips<T>(width, [&](auto vectors, int64_t h) LEADNET_INLINE {
+    constexpr int W = vectors, L = kLanes<T>;
+    Vec<T> sum[W] = {}, hidden[W] = {};
+    for (int64_t j = 0; j < count; ++j) {
+      const int64_t n = found[j];
+      const T *const key = keys[n] + h, g = Gated ? per_key[n] : 1;
+      T* const to = key_sums + n * width + h;
+      LEADNET_UNROLL for (int i = 0; i < W; ++i) {
+        const Vec<T> x = load(query + h + i * L) + load(key + i * L);
+        const Vec<T> passed = relu_gradient(x, load(per_unit + h + i * L) * g);
+        sum[i] += passed;
+        store(to + i * L, load(to + i * L) + passed);
+        if constexpr (Gated) hidden[i] = relu(x) * g + hidden[i];
+      }
+    }
+    LEADNET_UNROLL for (int i = 0; i < W; ++i) {
+      store(query_sum + h + i * L, sum[i]);
+      if constexpr (Gated) store(weight_sum + h + i * L, load(weight_sum + h + i * L) + hidden[i]);
+    }
+  });
+}
+
+template <class T>
+void pairs_backward(const PairArgs& a) {
+  const Grid grid = pair_grid(a);
+  const int64_t width = padded<T>(a.H);
+  const PartialSums<T> grad_key(a.grad_key, grid, 1 << 1, false);
+  const PartialSums<double> grad_weight(a.grad_weight, grid, 3, true),
+      grad_bias(a.grad_bias, grid, 3, true);
+  Buffer<T> scratch;
+  const T* weight = gate_weight(a, scratch);
+  parallel(grid.count(), [&](int64_t part) {
+    const Range episodes = grid.range(part, 0), queries = grid.range(part, 1);
+    double *const weight_total = grad_weight.of(part), *const bias_total = grad_bias.of(part);
+    Partners<T> partners(a);
+    Buffer<T> incoming(std::max(width, a.N)), query_sum(width), key_sums, weight_sum;
+    for (int64_t b = episodes.begin; b < episodes.end; ++b) {
+      partners.start(b);
+      key_sums.filled(a.N * width), weight_sum.filled(width);
+      for (int64_t q = queries.begin; q < queries.end; ++q) {
+        const T* query = partners.select(q);
+        const int64_t row = b * a.Q + q;
+        T* g = incoming.data();
+        if (a.gated) {
+          read_row(a.out, a.out.offset(b, q), a.out.stride[2], a.N, g);
+          for (int64_t n = 0; n < a.N; ++n) g[n] *= static_cast<const T*>(a.slope)[row * a.N + n];
+          if (bias_total) *bias_total += std::accumulate(g, g + a.N, 0.0);
+          pull_query<true>(partners, query, weight, g, width, query_sum.data(), key_sums.data(),
+                           weight_sum.data());
+        } else {
+          read_padded(a.out, a.out.offset(b, q), a.out.stride[2], a.H, g);
+          pull_query<false, T>(partners, query, g, nullptr, width, query_sum.data(),
+                               key_sums.data(), nullptr);
+        }
+        if (a.grad_query) write_row(a.grad_query, row * a.H, a.H, query_sum.data());
+      }
+      for (int64_t n = 0; a.grad_key && n < a.N; ++n) {
+        deposit(grad_key.of(part) + (b * a.N + n) * a.H, &key_sums[n * width], a.H, true);
+      }
+      for (int64_t h = 0; weight_total && h < a.H; ++h) weight_total[h] += weight_sum[h];
+    }
+  });
+  grad_key.finish(), grad_weight.finish(), grad_bias.finish();
+}
+
+}  // namespace
+}  // namespace leadnet::cpu
