@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from leadnet_ext.cli.allocator import keep_freed_memory
 from leadnet_ext.cli.display import progress
 from leadnet_ext.cli.tables import print_results
 
@@ -19,6 +20,7 @@ def demo(
     from leadnet_ext.recipes import load_recipe, run_recipe
     from leadnet_ext.training import Run
 
+    keep_freed_memory()
     run = Run(out)
     if run.record_path.exists() and run.record()["procedure"] != "demo":
         raise FileExistsError(f"{out} holds a run that is not a demo: choose another folder")

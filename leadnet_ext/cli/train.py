@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from leadnet_ext.cli.allocator import keep_freed_memory
 from leadnet_ext.cli.display import progress
 from leadnet_ext.cli.prompts import SkipSmall, offering_to_skip
 from leadnet_ext.cli.tables import print_results
@@ -32,6 +33,7 @@ def train(
     from leadnet_ext.recipes import load_recipe, run_recipe
     from leadnet_ext.recipes.loading import parse_assignments
 
+    keep_freed_memory()
     options = {"data.path": data, "seed": seed}
     overrides = parse_assignments(assignments or [])
     overrides |= {key: value for key, value in options.items() if value is not None}

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from leadnet_ext.recipes.colored_digits import ColoredDigitsConfig, run_colored_digits
+from leadnet_ext.recipes.confusing_regression import (
+    ConfusingRegressionConfig,
+    run_confusing_regression,
+)
 from leadnet_ext.recipes.demo import run_demo
+from leadnet_ext.recipes.fewshot_regression import FewShotRegressionConfig, run_fewshot_regression
 from leadnet_ext.training import BaseConfig, Config, Progress, Run, distributed
 from leadnet_ext.training.experiment import train_episodic
 
@@ -19,7 +25,13 @@ class Procedure:
     ``run.writing(config)``, and returns ``run.finish({"metrics": ...})``."""
 
 
-PROCEDURES = {"episodic": Procedure(Config, train_episodic), "demo": Procedure(Config, run_demo)}
+PROCEDURES = {
+    "episodic": Procedure(Config, train_episodic),
+    "demo": Procedure(Config, run_demo),
+    "colored-digits": Procedure(ColoredDigitsConfig, run_colored_digits),
+    "confusing-regression": Procedure(ConfusingRegressionConfig, run_confusing_regression),
+    "fewshot-regression": Procedure(FewShotRegressionConfig, run_fewshot_regression),
+}
 
 
 def run_recipe(

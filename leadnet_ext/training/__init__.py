@@ -1,5 +1,6 @@
 """Trainers, evaluation, and the files of a run. See docs/training.md."""
 
+from leadnet_ext.training.attribute_model import AttributeModel, load_attribute_model
 from leadnet_ext.training.checkpoint import History
 from leadnet_ext.training.config import BaseConfig, Config
 from leadnet_ext.training.distributed import select_device
@@ -16,6 +17,7 @@ from leadnet_ext.training.scores import AttributeScores, Evaluation, Interval, S
 from leadnet_ext.training.settings import Runtime, Schedule
 
 __all__ = [
+    "AttributeModel",
     "AttributeScores",
     "BaseConfig",
     "Config",
@@ -36,6 +38,7 @@ __all__ = [
     "encode_rows",
     "evaluate",
     "evaluate_run",
+    "load_attribute_model",
     "load_model",
     "pretrain",
     "select_device",

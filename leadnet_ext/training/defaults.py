@@ -69,7 +69,6 @@ def resolve_training(
     train = {key: episode[key] for key in ("n_way", "n_shot", "n_query")} | {
         "steps": 2000 if images else 1200,
         "episodes_per_step": max(ranks, 1 if images else 8),
-        "protonet": not images,
     }
     defaults = {"episode": episode, "train": train, "augment": {"enabled": trainable}}
     if trainable and config.model.pretrained and config.model.backbone.startswith("timm:"):

@@ -143,6 +143,10 @@ class Experiment:
             f"{episode.n_way}-way {episode.n_shot}-shot episodes with {episode.n_query} queries a "
             f"class; backbone {config.model.backbone}, on {self.device}"
         )
+        if config.train.protonet:
+            logger.info(
+                "A ProtoNet is trained alike, to compare with; train.protonet=false skips it"
+            )
         shared: dict[str, Any] = {
             "validation": self.samplers["val"],
             "val_episodes": config.eval.val_episodes,

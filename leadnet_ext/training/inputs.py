@@ -10,8 +10,8 @@ from leadnet_ext.data import Augmentation, Preprocessing
 from leadnet_ext.training.loop import Progress
 from leadnet_ext.training.settings import Runtime
 
-# Input elements per backbone call: 48 colour images of 84×84, whose maps stay in a CPU's cache.
-_ENCODE_ELEMENTS = 2**20
+# Input elements per backbone call: 12 colour images of 84×84. More are slower on a CPU.
+_ENCODE_ELEMENTS = 2**18
 
 
 class RowSource(Protocol):
@@ -97,7 +97,7 @@ def encode_rows(
     """
     inputs, device = Inputs.of(inputs), device or device_of(backbone)
     size = max(8, _ENCODE_ELEMENTS // inputs.source[rows[:1]].numel())
-    size *= 8 if device.type == "cuda" else 1
+    size *= 32 if device.type == "cuda" else 1
     for start in range(0, len(rows), size):
         batch = backbone(inputs.load(rows[start : start + size], device, augment=augment)).flatten(
             1

@@ -43,6 +43,16 @@ class TrainedModel:
         write_tensors(Path(path), _KIND, self.model.state_dict(), record)
 
 
+def model_path(path: str | Path) -> Path:
+    """A run folder's model file, or ``path`` if it is no folder."""
+    if not Path(path).is_dir():
+        return Path(path)
+    run = Run(path)
+    if not run.model_path.exists():
+        run.results()  # Says why: not a run, or not finished.
+    return run.model_path
+
+
 def load_model(
     path: str | Path, device: str | torch.device = "cpu", *, backbone: nn.Module | None = None
 ) -> TrainedModel:
@@ -50,12 +60,7 @@ def load_model(
 
     A model that was saved with a backbone of your own needs a fresh one as ``backbone``.
     """
-    path = Path(path)
-    if path.is_dir():
-        run = Run(path)
-        if not run.model_path.exists():
-            run.results()  # Says why: not a run, or not finished.
-        path = run.model_path
+    path = model_path(path)
     weights, record = read_tensors(path, _KIND)
     with torch.random.fork_rng([]):
         if backbone is None and record["backbone"] is not None:

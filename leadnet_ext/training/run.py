@@ -30,6 +30,7 @@ _CONTENTS = (
     "checkpoints",
     "tensorboard",
     "attribute_spaces.png",
+    "curves.png",
     "splits.safetensors",
     "config.toml",
 )
@@ -56,6 +57,7 @@ class Run:
         self.model_path = self.path / "model.safetensors"
         self.protonet_path = self.path / "protonet.safetensors"
         self.picture_path = self.path / "attribute_spaces.png"
+        self.curves_path = self.path / "curves.png"
         self.splits_path = self.path / "splits.safetensors"
 
     @property
@@ -146,6 +148,9 @@ class Run:
         except Timeout:
             raise BlockingIOError(f"another process is training in {self.path}") from None
         self.check_writable(overwrite)
+        for folder in (self.path, self.path / "checkpoints") if self.record_path.exists() else ():
+            for partial in folder.glob(f".{'?' * 32}.partial"):  # Left by a killed write.
+                partial.unlink()
         tables = config.model_dump(mode="json", exclude_none=True)
         if not overwrite and any((self.path / "checkpoints").glob("*.safetensors")):
             self._check_same(tables, fingerprint)

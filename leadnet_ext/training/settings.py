@@ -75,4 +75,10 @@ class Runtime(Section):
                 torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.half
             )
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        # Without oneDNN's kernels, bfloat16 convolutions are ten times slower than float32's.
+        native = (
+            native
+            and torch.backends.mkldnn.is_available()
+            and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
         return torch.bfloat16 if native else torch.float32

@@ -1,7 +1,6 @@
 """Versioned files of tensors and JSON that appear whole or not at all, and hold no code."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+
+from leadnet_ext.nn.files import atomic_file
 
 FORMAT_VERSION = 1
 
@@ -25,18 +26,8 @@ def check_version(record: Mapping[str, Any], source: object) -> None:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.partial")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)
+    with atomic_file(path) as file:
+        file.write(content)
 
 
 def to_json(record: Mapping[str, Any]) -> str:

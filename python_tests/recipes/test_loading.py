@@ -54,7 +54,7 @@ def test_values_are_toml_or_text():
 
 
 def test_bad_files(tmp_path):
-    with pytest.raises(FileNotFoundError, match=r"neither a file nor built in \(default"):
+    with pytest.raises(FileNotFoundError, match=r"neither a file nor built in \(.*default"):
         load_recipe("defualt")
     for text, message in (("[train", "not a TOML file"), ("format_version = 2", "upgrade")):
         (tmp_path / "r.toml").write_text(text)

@@ -1,0 +1,168 @@
+"""Evaluation and training, end to end, beside the loop that few-shot code usually has."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torchvision import transforms
+
+from leadnet_ext.data import (
+    Augmentation,
+    EpisodeSampler,
+    cache_rows,
+    choose_preprocessing,
+    open_dataset,
+)
+from leadnet_ext.interop import authors_key
+from leadnet_ext.models import Conv4, LeadNet, ResNet12
+from leadnet_ext.nn import LeadNetHead
+from leadnet_ext.training import EpisodeSet, EpisodicTrainer, Inputs, Runtime, Schedule, evaluate
+
+from .baselines import literal_authors_head
+from .test_data import write_jpegs
+
+EPISODES = 10_000
+FORMS = ["fused", "usual loop"]
+
+
+def authors_state(head):
+    return {authors_key(name): parameter for name, parameter in head.named_parameters()}
+
+
+@pytest.fixture(
+    scope="module", params=[(2000, 28), pytest.param((12_000, 84), marks=pytest.mark.full)], ids=str
+)
+def folder(request, tmp_path_factory):
+    """The larger set has the size of miniImageNet's test split."""
+    return write_jpegs(tmp_path_factory.mktemp("images"), *request.param)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_evaluation(timed, device, folder, tmp_path, form):
+    """From JPEG files, with a cold cache, to accuracy. The target is 50×."""
+    data = open_dataset(folder)
+    prep = choose_preprocessing(data, mean=[0.5], std=[0.25])
+    backbone = Conv4(prep.input_shape)
+    model = LeadNet(backbone, LeadNetHead(backbone.out_features, 4))
+    model.to(device, memory_format=torch.channels_last).eval()
+    sampler, numbers = EpisodeSampler(data.labels, 5, 5, 15), itertools.count()
+    transform = transforms.Compose(
+        [transforms.ToTensor(), transforms.Normalize(prep.mean, prep.std)]
+    )
+
+    def ours():
+        store = cache_rows(open_dataset(folder), prep, cache_dir=tmp_path)
+        return evaluate(model, Inputs(store, prep), sampler, EPISODES)
+
+    @torch.no_grad()
+    def one_episode():
+        e = sampler.batch(next(numbers))
+        rows = torch.cat([e.support[0], e.query[0]]).tolist()
+        images = torch.stack([transform(Image.open(data.ids[row])) for row in rows])
+        images, e = images.to(device, memory_format=torch.channels_last), e.to(device)
+        scores = model(images[:25], e.support_labels[0], images[25:], n_way=5)
+        return (scores.argmax(-1) == e.query_labels[0]).float().mean().item()
+
+    fn, rounds, per = (ours, 1, 1) if form == "fused" else (one_episode, 10, 1 / EPISODES)
+    shape = f"Conv4, {len(data):,} images of {prep.size} px"
+    timed(
+        fn,
+        op="evaluation",
+        mode=f"{EPISODES:,} episodes",
+        shape=shape,
+        form=form,
+        rounds=rounds,
+        per=per,
+        capture=False,
+    )
+
+
+@pytest.mark.parametrize("form", ["fused", "literal"])
+def test_authors_head_in_evaluation(timed, device, quick, form):
+    """Per episode, with the work on each of 12,000 rows included. The target is 300×."""
+    head = LeadNetHead.authors(640, 64).to(device).eval()
+    count, labels = (
+        (1000, torch.arange(1200) % 20) if quick else (EPISODES, torch.arange(12_000) % 20)
+    )
+    # Classes that are apart by less than the margin, so that most triplets are semi-hard.
+    features = (
+        (0.6 * torch.randn(20, 640)[labels] + torch.randn(len(labels), 640)).relu().to(device)
+    )
+    sampler, numbers, state = (
+        EpisodeSampler(labels, 5, 5, 15),
+        itertools.count(),
+        authors_state(head),
+    )
+
+    def ours():
+        return EpisodeSet(features, sampler, count).predict(LeadNet(None, head))
+
+    @torch.no_grad()
+    def one_episode():
+        e = sampler.batch(next(numbers)).to(device)
+        return literal_authors_head(
+            state, features[e.support[0]], e.support_labels[0], features[e.query[0]]
+        )
+
+    fn, rounds, per = (ours, 1, count) if form == "fused" else (one_episode, 5, 1)
+    timed(
+        fn,
+        op="authors head",
+        mode="evaluation, per episode",
+        shape="5-way 5-shot",
+        form=form,
+        rounds=rounds,
+        per=per,
+        capture=False,
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("size", [32, pytest.param(84, marks=pytest.mark.full)])
+def test_one_shot_step(timed, device, tmp_path, size, form):
+    """Views of the support against a copy of the episode, 85 images for 160. Target: 1.8×."""
+    data = open_dataset(write_jpegs(tmp_path / "images", 400, size))
+    prep = choose_preprocessing(data, mean=[0.5], std=[0.25])
+    inputs = Inputs(cache_rows(data, prep, cache_dir=tmp_path / "cache"), prep, Augmentation())
+    model = LeadNet(ResNet12(), LeadNetHead.authors(640, 64))
+    model.to(device, memory_format=torch.channels_last)
+    sampler, state = EpisodeSampler(data.labels, 5, 1, 15), authors_state(model.head)
+    schedule = Schedule(steps=1, optimizer="sgd", lr=1e-5)
+    optimizer = torch.optim.SGD(
+        model.parameters(), schedule.lr, 0.9, weight_decay=5e-4, nesterov=True
+    )
+    transform = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(size, (0.7, 1)),
+            transforms.ToTensor(),
+            transforms.Normalize(prep.mean, prep.std),
+        ]
+    )
+
+    def ours():
+        runtime = Runtime(device=str(device), precision="float32")
+        EpisodicTrainer(model, inputs, sampler, schedule, runtime=runtime).fit()
+
+    def usual():
+        e = sampler.batch(0)
+        images = [Image.open(data.ids[row]) for row in torch.cat([e.support[0], e.query[0]])]
+        batch, e = torch.stack([transform(image) for image in images * 2]), e.to(device)
+        features = model.backbone(batch.to(device, memory_format=torch.channels_last))
+        support, query, view, _ = features.split([5, 75, 5, 75])
+        logits = literal_authors_head(state, support, e.support_labels[0], query, view, 0.5)
+        optimizer.zero_grad()
+        F.cross_entropy(logits, e.query_labels[0]).backward()
+        optimizer.step()
+
+    rounds = 1 if size > 32 and device.type == "cpu" else 2
+    timed(
+        ours if form == "fused" else usual,
+        op="ResNet-12 training",
+        mode="1-shot step, float32",
+        shape=f"{size} px",
+        form=form,
+        rounds=rounds,
+        capture=False,
+    )
