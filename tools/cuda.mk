@@ -1,7 +1,7 @@
 # Checks of the CUDA kernels. The Makefile includes this; docs/cuda.md describes each target.
 
 SIM := build/cuda-sim
-SIM_VARIANTS := asan tsan plain
+SIM_VARIANTS := tsan asan plain
 SIM_TESTS ?= python_tests/ops python_tests/cuda
 CUDA_CHECK := build/cuda-check
 GPU_PYTHON ?= python3
@@ -38,8 +38,7 @@ check-cuda-build: setup
 
 # Run this where there is a network, and take wheels/ along to the GPU.
 gpu-wheels:
-	$(GPU_PYTHON) -m pip download --no-deps --only-binary=:all: --dest wheels \
-		pytorch-metric-learning pytest-benchmark py-cpuinfo
+	$(GPU_PYTHON) -m pip download --no-deps --only-binary=:all: --dest wheels pytorch-metric-learning
 
 gpu-check:
 	$(GPU_PYTHON) tools/gpu_check.py $(GPU_CHECK_OPTIONS)

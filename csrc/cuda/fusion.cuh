@@ -43,7 +43,7 @@ struct Queries {
     count = least(plan.queries, int(a.Q) - first);
     N = int(a.N);
     C = int(a.C);
-    inverse_temperature = 1 / operand(a.in.temperature, 0, 0, 0, T(a.fixed_temperature));
+    inverse_temperature = leadnet::inverse_temperature<T>(a.in.temperature, a.fixed_temperature);
   }
 
   LEADNET_DEVICE Saved<T> saved() const { return {a, b}; }

@@ -33,6 +33,35 @@ LEADNET_DEVICE void accumulate(Sums<T>& sums, const PairTile<T>& tile, Read read
   });
 }
 
+// A similarity whose u·k overflowed, again from global memory, normalising before the product.
+template <class T>
+LEADNET_DEVICE T similarity_of_huge_rows(const AttributeArgs& a, int b, int q, int n, int c,
+                                         T query_inverse) {
+  const auto mapped = [&](bool of_query, int d) {
+    const View &rows = of_query ? a.in.query : a.in.key, &scale = a.in.scale, &shift = a.in.shift;
+    const int row = of_query ? q : n;
+    T x = rows.load<T>(rows.offset(b, row, c, d));
+    if (scale) x *= scale.load<T>(scale.offset(0, 0, c, d));
+    if (shift) x += shift.load<T>(shift.offset(0, 0, c, d));
+    if (!a.dropout.seed) return x;
+    const uint32_t key = dropout_key(a, *a.dropout.seed, b, c, of_query, row);
+    return x * a.dropout.factor(key, uint32_t(d), T(a.dropout.gain));
+  };
+  T square = 0, sum = 0;
+#pragma unroll 1
+  for (int d = 0; d < a.D; ++d) {
+    const T k = mapped(false, d);
+    square = accumulate_pair<false>(square, k, k);
+  }
+  const T key_inverse = inverse_norm(square);
+#pragma unroll 1
+  for (int d = 0; d < a.D; ++d) {
+    sum = accumulate_pair<false>(sum, mapped(true, d) * query_inverse,
+                                 mapped(false, d) * key_inverse);
+  }
+  return sum;
+}
+
 template <class T>
 LEADNET_DEVICE void write_results(const AttributeArgs& a, const PairTile<T>& tile, Sums<T>& sums) {
   T totals[kTileKeys + 1];
@@ -44,15 +73,24 @@ LEADNET_DEVICE void write_results(const AttributeArgs& a, const PairTile<T>& til
   const Saved<T> saved{a, corner.b};
   const int q = corner.q + tile.lane, c = corner.c;
   const T query_inverse = normalises_query(a.metric) ? inverse_norm(totals[kTileKeys]) : T(1);
+  const auto write = [&](int n, T value) {
+    if (a.fusion == Fusion::none) a.out.as<T>()[a.out.offset(corner.b, q, n, c)] = value;
+    if (a.saved) saved.similarities(q, n)[c] = value;
+  };
+  unsigned overflowed = 0;
 #pragma unroll
   for (int j = 0; j < kTileKeys; ++j) {
     const int n = corner.n + j;
     if (n >= a.N) continue;
     const T key_inverse = normalises_key(a.metric) ? inverse_norm(sums.key_squares[j]) : T(1);
-    const T value = similarity(a.metric, totals[j], query_inverse, key_inverse);
-    if (a.fusion == Fusion::none) a.out.as<T>()[a.out.offset(corner.b, q, n, c)] = value;
-    if (a.saved) saved.similarities(q, n)[c] = value;
+    write(n, similarity(a.metric, totals[j], query_inverse, key_inverse));
     if (a.saved && q == 0) saved.key_inverse_norms(n)[c] = key_inverse;
+    // u·k can overflow only if a square does. Under sqeuclidean the squares stay 0.
+    if (totals[kTileKeys] + sums.key_squares[j] == T(INFINITY)) overflowed |= 1u << j;
+  }
+  while (overflowed) {
+    const int n = corner.n + pop_lowest(overflowed);
+    write(n, similarity_of_huge_rows(a, corner.b, q, n, c, query_inverse));
   }
   if (!a.saved || corner.n != 0) return;
   saved.query_inverse_norms(q)[c] = query_inverse;

@@ -86,6 +86,9 @@ LAUNCHES = {
     "prototypes": (lambda: ops.prototypes(leaf(9, 8), LABELS, n_way=3)[0], 1, 1),
     "triplet_loss": (lambda: ops.triplet_loss(leaf(9, 8), LABELS), 3, 3),
     "triplet_pool": (lambda: ops.triplet_pool(leaf(9, 8), LABELS, *leaf(3, 9, 4))[0], 3, 1),
+    "pair_pool": (lambda: ops.pair_pool(leaf(9, 4), LABELS, leaf(9, 4), LABELS)[0], 1, 1),
+    "pair_gate": (lambda: ops.pair_gate(leaf(9, 4), leaf(3, 4), leaf(4), leaf()), 1, 2),
+    "weighted_average": (lambda: ops.weighted_average(leaf(300, 3, 2), leaf(3, 4)), 1, 3),
 }
 
 
