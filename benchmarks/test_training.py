@@ -15,20 +15,16 @@ from leadnet_ext.data import (
     choose_preprocessing,
     open_dataset,
 )
-from leadnet_ext.interop import authors_key
 from leadnet_ext.models import Conv4, LeadNet, ResNet12
 from leadnet_ext.nn import LeadNetHead
-from leadnet_ext.training import EpisodeSet, EpisodicTrainer, Inputs, Runtime, Schedule, evaluate
+from leadnet_ext.training import EpisodicTrainer, Inputs, Runtime, Schedule, evaluate
 
 from .baselines import literal_authors_head
 from .test_data import write_jpegs
+from .test_heads import authors_state
 
 EPISODES = 10_000
 FORMS = ["fused", "usual loop"]
-
-
-def authors_state(head):
-    return {authors_key(name): parameter for name, parameter in head.named_parameters()}
 
 
 @pytest.fixture(
@@ -72,46 +68,6 @@ def test_evaluation(timed, device, folder, tmp_path, form):
         op="evaluation",
         mode=f"{EPISODES:,} episodes",
         shape=shape,
-        form=form,
-        rounds=rounds,
-        per=per,
-        capture=False,
-    )
-
-
-@pytest.mark.parametrize("form", ["fused", "literal"])
-def test_authors_head_in_evaluation(timed, device, quick, form):
-    """Per episode, with the work on each of 12,000 rows included. The target is 300×."""
-    head = LeadNetHead.authors(640, 64).to(device).eval()
-    count, labels = (
-        (1000, torch.arange(1200) % 20) if quick else (EPISODES, torch.arange(12_000) % 20)
-    )
-    # Classes that are apart by less than the margin, so that most triplets are semi-hard.
-    features = (
-        (0.6 * torch.randn(20, 640)[labels] + torch.randn(len(labels), 640)).relu().to(device)
-    )
-    sampler, numbers, state = (
-        EpisodeSampler(labels, 5, 5, 15),
-        itertools.count(),
-        authors_state(head),
-    )
-
-    def ours():
-        return EpisodeSet(features, sampler, count).predict(LeadNet(None, head))
-
-    @torch.no_grad()
-    def one_episode():
-        e = sampler.batch(next(numbers)).to(device)
-        return literal_authors_head(
-            state, features[e.support[0]], e.support_labels[0], features[e.query[0]]
-        )
-
-    fn, rounds, per = (ours, 1, count) if form == "fused" else (one_episode, 5, 1)
-    timed(
-        fn,
-        op="authors head",
-        mode="evaluation, per episode",
-        shape="5-way 5-shot",
         form=form,
         rounds=rounds,
         per=per,

@@ -110,11 +110,21 @@ class Experiment:
             for name, rows in self.splits.items()
         }
         tied = len(omega_targets(self.samplers["train"], config.train.omega))
-        self.config = config = resolve_head(config, tied, len(self.samplers["train"].columns))
+        config = resolve_head(config, tied, len(self.samplers["train"].columns))
         with seeded(derive_seed(config.seed, "heads")):
             self.heads = build_heads(
                 config.model, self.backbone.out_features, config.train.protonet
             )
+        # With every option written out, the recipe means the same when a default changes.
+        options = {
+            "head_options" if name == "leadnet" else "protonet_options": {
+                key: value
+                for key, value in head.config.items()
+                if key not in ("dim", "n_attributes") and value is not None
+            }
+            for name, head in self.heads.items()
+        }
+        self.config = config.with_defaults({"model": options})
 
     def _split(self, config: Config) -> dict[str, Tensor]:
         data, everything = config.data, [torch.arange(len(self.dataset))]

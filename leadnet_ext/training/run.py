@@ -151,11 +151,11 @@ class Run:
         for folder in (self.path, self.path / "checkpoints") if self.record_path.exists() else ():
             for partial in folder.glob(f".{'?' * 32}.partial"):  # Left by a killed write.
                 partial.unlink()
-        tables = config.model_dump(mode="json", exclude_none=True)
         if not overwrite and any((self.path / "checkpoints").glob("*.safetensors")):
-            self._check_same(tables, fingerprint)
+            self._check_same(config, fingerprint)
         else:
             self._begin(config.procedure, fingerprint)
+        tables = config.model_dump(mode="json", exclude_none=True)
         text = tomli_w.dumps({"format_version": FORMAT_VERSION, **tables})
         write_bytes(self.config_path, text.encode())
 
@@ -168,8 +168,11 @@ class Run:
         record = {"procedure": procedure, "ranks": distributed.world_size()}
         write_json(self.record_path, {**record, "fingerprint": fingerprint})
 
-    def _check_same(self, tables: dict[str, Any], fingerprint: str) -> None:
-        before, now = flatten(read_tables(self.config_path)), flatten(tables)
+    def _check_same(self, config: BaseConfig, fingerprint: str) -> None:
+        stored = read_tables(self.config_path)
+        if stored["procedure"] == config.procedure:  # Keys that are newer than the run fill in.
+            stored = config.from_tables(stored).model_dump()
+        before, now = flatten(stored), flatten(config.model_dump())
         # Data may move, since its fingerprint is checked.
         free = ("runtime.", "data.path", "data.images")
         changes = [
