@@ -14,9 +14,9 @@ inline bool has_entries(const AttributeArgs& a) { return a.B > 0 && a.Q > 0 && a
 template <class T>
 Sheet<T> sheet_for(const AttributeArgs& a, void* whole, int64_t b, Range queries,
                    Buffer<T>& scratch) {
-  if (whole) return Sheet<T>::of(a, whole, b);
-  const int64_t columns = padded<T>(queries.size()) + kLanes<T> - 1;  // lines start on a vector
-  return {scratch.reserve(Sheet<T>::size(a, columns)), a.N, queries.begin, columns};
+  if (whole) return Sheet<T>::of(a, whole, b, queries.begin);
+  const int64_t columns = padded<T>(queries.size());
+  return {scratch.reserve(Sheet<T>::lines(a) * columns), nullptr, a.N, queries.begin, columns};
 }
 
 template <class T>
@@ -46,7 +46,7 @@ void attribute_forward(const AttributeArgs& a) {
   parallel(grid.count(), [&](int64_t part) {
     FusionStage<T> fusion(a, operands);
     plan.each_chunk(grid, part, [&](int64_t b, Range queries) {
-      fusion.forward(b, queries, Sheet<T>::of(a, whole, b));
+      fusion.forward(b, queries, Sheet<T>::of(a, whole, b, queries.begin));
     });
   });
 }
@@ -76,8 +76,8 @@ void attribute_backward(const AttributeArgs& a) {
     parallel(fusion_grid.count(), [&](int64_t part) {
       FusionStage<T> fusion(a, operands);
       plan.each_chunk(fusion_grid, part, [&](int64_t b, Range queries) {
-        fusion.backward(b, queries, Sheet<T>::of(a, a.saved, b), grad_out,
-                        Sheet<T>::of(a, whole, b), operand_sums, part);
+        fusion.backward(b, queries, Sheet<T>::of(a, a.saved, b, queries.begin), grad_out,
+                        Sheet<T>::of(a, whole, b, queries.begin), operand_sums, part);
       });
     });
   }
@@ -86,7 +86,7 @@ void attribute_backward(const AttributeArgs& a) {
     FusionStage<T> fusion(a, operands);
     Buffer<T> scratch;
     plan.each_chunk(plan.grid, part, [&](int64_t b, Range queries) {
-      const Sheet<T> saved = Sheet<T>::of(a, a.saved, b),
+      const Sheet<T> saved = Sheet<T>::of(a, a.saved, b, queries.begin),
                      grad = sheet_for(a, whole, b, queries, scratch);
       if (!plan.staged()) fusion.backward(b, queries, saved, grad_out, grad, operand_sums, part);
       if (features) similarities.run(b, queries, saved, grad);

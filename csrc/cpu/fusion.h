@@ -77,7 +77,7 @@ class FusionStage {
     const auto bias = in_.bias.line(at, c), log_context = in_.log_context.line(at, c);
     const auto kappa_key = in_.kappa_key.line(at, c);
     const T* sim = sheet.at(c, 0, at.q);
-    const int64_t N = a_.N, stride = sheet.queries + 1;
+    const int64_t N = a_.N, stride = sheet.columns;
     Key* const keys = keys_.data();
     V* const terms = &terms_[c * N];
     for (int64_t n = 0; n < N; ++n, sim += stride) {
@@ -142,6 +142,10 @@ class FusionStage {
     }
     Key* const keys = keys_.data();
     V* term = terms_.data();
+    if (F != Fusion::sum && C == 1) {
+      for (int64_t n = 0; n < N; ++n) term[n] = keys[n].logit.add_only(term[n]);
+      return;
+    }
     for (int64_t c = 0; F != Fusion::sum && c < C; ++c) {
       for (int64_t n = 0; n < N; ++n, ++term) *term = keys[n].logit.add_seen(*term);
     }
@@ -168,8 +172,12 @@ class FusionStage {
       }
     } else {
       find_logits<F>(at, sheet);
-      for (int64_t n = 0; n < a_.N; ++n)
-        write(at, n, 0, Logit<F, V>{keys_[n].logit}.value(spaces_[0].normaliser));
+      const bool lone = F == Fusion::per_attribute && a_.C == 1;
+      const Normaliser<V> normaliser = spaces_[0].normaliser;
+      for (int64_t n = 0, N = a_.N; n < N; ++n) {
+        const Logit<F, V> logit{keys_[n].logit};
+        write(at, n, 0, lone ? logit.total.only_term() : logit.value(normaliser));
+      }
     }
     for (int64_t c = 0; a_.saved && c < a_.C; ++c) {
       store(sheet.normaliser_top(c, at.q), spaces_[c].normaliser.top, at.count);
@@ -233,7 +241,7 @@ class FusionStage {
     const V summed = spaces_[c].summed_shares;
     const bool bias_by_key = sinks.bias.by_key(), context_by_key = sinks.log_context.by_key();
     T* const grad_sim = grad.at(c, 0, at.q);
-    const int64_t stride = grad.queries + 1;
+    const int64_t stride = grad.columns;
     V kappa_query{}, bias{}, log_context{}, temperature{};
     each_entry<F>(at, c, saved,
                   [&](int64_t n, const auto& entry, Key& key, V& term) LEADNET_INLINE {

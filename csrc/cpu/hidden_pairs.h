@@ -52,15 +52,6 @@ class Partners {
   Buffer<T> keys_, query_;
 };
 
-constexpr int kUnitVectors = kRegisters / 4;
-
-// Covers `width` with calls of f(number of vectors as a constant, first column).
-template <class T, int W = kUnitVectors, class F>
-LEADNET_HD void unit_strips(int64_t width, F&& f, int64_t h = 0) {
-  for (; h + W * kLanes<T> <= width; h += W * kLanes<T>) f(std::integral_constant<int, W>{}, h);
-  if constexpr (W > 1) unit_strips<T, 1>(width, f, h);
-}
-
 inline Grid pair_grid(const PairArgs& a) {
   const double partners = a.gated ? a.N : a.N / 8.0;
   return split_rows(a.B, a.Q, 1, threads_for(a.B * a.Q * ((3 * partners + 12) * a.H + 16.0 * a.N)));
@@ -70,7 +61,7 @@ template <class T>
 void pool_query(const PairArgs& a, const Partners<T>& partners, const T* query, T* out) {
   const Rows<T> keys = partners.keys;
   const int64_t *const found = partners.found(), count = partners.count, H = a.H;
-  unit_strips<T>(padded<T>(H), [&](auto vectors, int64_t h) LEADNET_INLINE {
+  strips<T>(padded<T>(H), [&](auto vectors, int64_t h) LEADNET_INLINE {
     constexpr int W = vectors, L = kLanes<T>;
     Vec<T> sum[W] = {};
     for (int64_t j = 0; j < count; ++j) {
@@ -144,7 +135,7 @@ void pull_query(const Partners<T>& partners, const T* query, const T* per_unit, 
                 int64_t width, T* query_sum, T* key_sums, T* weight_sum) {
   const Rows<T> keys = partners.keys;
   const int64_t *const found = partners.found(), count = partners.count;
-  unit_strips<T>(width, [&](auto vectors, int64_t h) LEADNET_INLINE {
+  strips<T>(width, [&](auto vectors, int64_t h) LEADNET_INLINE {
     constexpr int W = vectors, L = kLanes<T>;
     Vec<T> sum[W] = {}, hidden[W] = {};
     for (int64_t j = 0; j < count; ++j) {

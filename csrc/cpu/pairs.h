@@ -81,6 +81,35 @@ void pair_sums(Rows<T> rows, int64_t count, Rows<T> keys, int64_t first_key, int
   }
 }
 
+// pair_sums with a row in each lane, from `columns` [width][Block]. Narrow rows gain from it, as no
+// sum across lanes is left to do.
+template <bool Difference, int Block, class T>
+__attribute__((noinline)) void pair_sums_by_lane(const T* columns, int64_t count, Rows<T> keys,
+                                                 int64_t n_keys, int64_t width, T* sums) {
+  constexpr int R = 2, L = kLanes<T>;
+  static_assert(Block % (R * L) == 0);
+  for (int64_t n = 0; n < n_keys; n += kTileKeys) {
+    const T* key[kTileKeys];  // past the end, the last key again
+    LEADNET_UNROLL for (int j = 0; j < kTileKeys; ++j) key[j] = keys[std::min(n + j, n_keys - 1)];
+    for (int64_t row = 0; row < count; row += R * L) {
+      Vec<T> sum[kTileKeys][R] = {};
+      for (int64_t d = 0; d < width; ++d) {
+        LEADNET_UNROLL for (int j = 0; j < kTileKeys; ++j) {
+          const Vec<T> k = splat<Vec<T>>(key[j][d]);
+          LEADNET_UNROLL for (int i = 0; i < R; ++i) {
+            sum[j][i] =
+                accumulate_pair<Difference>(sum[j][i], load(columns + d * Block + row + i * L), k);
+          }
+        }
+      }
+      LEADNET_UNROLL for (int j = 0; j < kTileKeys; ++j) {
+        T* to = sums + std::min(n + j, n_keys - 1) * Block + row;
+        LEADNET_UNROLL for (int i = 0; i < R; ++i) store(to + i * L, sum[j][i]);
+      }
+    }
+  }
+}
+
 constexpr int kPullRows = kRegisters == 32 ? 8 : 6;
 
 // One vector of a key beside its gradient. Keys are stored [width / lanes][keys].

@@ -1,4 +1,4 @@
-// Class means. They are summed in double, so that a large class loses nothing.
+// Class means. Rows are summed in groups, and then the groups, so that a large class loses little.
 #pragma once
 
 #include <stdexcept>
@@ -23,15 +23,36 @@ inline void check_labels(const RowLabels& rows, int64_t B, int64_t M, int64_t cl
   }
 }
 
+// total = (the sum of the rows, plus total unless they are the first) * factor
+template <class T>
+LEADNET_HD void add_rows(const T* const* rows, int count, int64_t width, bool first, T factor,
+                         T* total) {
+  const auto add = [&](auto vectors, int64_t d, int lanes) LEADNET_INLINE {
+    constexpr int W = vectors, L = kLanes<T>;
+    Vec<T> sum[W] = {};
+    for (int r = 0; r < count; ++r) {
+      LEADNET_UNROLL for (int i = 0; i < W; ++i) sum[i] += load(rows[r] + d + i * L, lanes);
+    }
+    LEADNET_UNROLL for (int i = 0; i < W; ++i) {
+      T* to = total + d + i * L;
+      store(to, (first ? sum[i] : sum[i] + load(to, lanes)) * factor, lanes);
+    }
+  };
+  const int tail = int(width % kLanes<T>);
+  strips<T>(width - tail,
+            [&](auto vectors, int64_t d) LEADNET_INLINE { add(vectors, d, kLanes<T>); });
+  if (tail) add(std::integral_constant<int, 1>{}, width - tail, tail);
+}
+
 template <class T>
 void prototypes_forward(const PrototypeArgs& a) {
+  constexpr int kGroup = 16;
+  const bool in_place = a.support.dtype == kDType<T> && a.support.stride[2] == 1;
   check_labels(a.rows, a.B, a.M, a.N, "n_way");
   parallel_ranges(a.B * a.N, kCopyCost * a.B * (a.M + a.N) * a.D, [&](Range classes) {
     // Each class's rows form a chain: `first` has its start, and `next` leads from row to row.
     Buffer<int64_t> first, next(a.M);
-    Buffer<double> total;
     Buffer<T> scratch;
-    const int64_t width = a.D;
     for (int64_t i = classes.begin; i < classes.end; ++i) {
       const int64_t b = i / a.N, n = i % a.N;
       if (n == 0 || i == classes.begin) {
@@ -40,17 +61,22 @@ void prototypes_forward(const PrototypeArgs& a) {
           if (a.rows.kept(b, m)) next[m] = std::exchange(first[a.rows(b, m)], m);
         }
       }
-      double* __restrict sum = total.filled(width);
-      int64_t count = 0;
-      for (int64_t m = first[n]; m >= 0; m = next[m], ++count) {
-        const T* row = vector_rows(a.support, a.support.offset(b, m), 1, 0, width,
-                                   a.support.stride[2], scratch)[0];
-        for (int64_t d = 0; d < width; ++d) sum[d] += row[d];
-      }
+      T* const mean = a.mean.as<T>() + i * a.D;
+      int64_t count = 0, m = first[n];
+      do {
+        const T* rows[kGroup];
+        int size = 0;
+        for (; m >= 0 && size < kGroup; m = next[m], ++size) {
+          const int64_t at = a.support.offset(b, m);
+          T* copy = in_place ? nullptr : scratch.reserve(kGroup * a.D) + size * a.D;
+          if (copy) read_row(a.support, at, a.support.stride[2], a.D, copy);
+          rows[size] = copy ? copy : a.support.as<T>() + at;
+        }
+        const T factor = m < 0 && size > 0 ? T(1) / (count + size) : 1;
+        add_rows(rows, size, a.D, count == 0, factor, mean);
+        count += size;
+      } while (m >= 0);
       a.count[i] = count;
-      T* __restrict mean = a.mean.as<T>() + i * width;
-      const double share = count ? 1.0 / count : 0.0;
-      for (int64_t d = 0; d < width; ++d) mean[d] = T(sum[d] * share);
     }
   });
 }
@@ -60,19 +86,18 @@ void prototypes_backward(const PrototypeArgs& a) {
   check_labels(a.rows, a.B, a.M, a.N, "n_way");
   parallel_ranges(a.B * a.M, kCopyCost * a.B * a.M * a.D, [&](Range rows) {
     Buffer<T> scratch(a.D);
-    T* row = scratch.data();
     const int64_t width = a.D;
-    for (int64_t i = rows.begin; i < rows.end; ++i) {
-      const int64_t b = i / a.M, m = i % a.M;
-      if (a.rows.kept(b, m)) {
-        const int64_t n = a.rows(b, m);
-        const T share = T(1) / a.count[b * a.N + n];
-        read_row(a.mean, a.mean.offset(b, n), a.mean.stride[2], width, row);
-        for (int64_t d = 0; d < width; ++d) row[d] *= share;
-      } else {
-        std::fill_n(row, width, T(0));
-      }
-      write_row(a.grad_support, i * width, width, row);
+    const bool in_place = a.grad_support.dtype == kDType<T>;
+    const bool direct = a.mean.dtype == kDType<T> && a.mean.stride[2] == 1;
+    for (int64_t i = rows.begin, b = i / a.M, m = i % a.M; i < rows.end; ++i) {
+      T* row = in_place ? a.grad_support.as<T>() + i * width : scratch.data();
+      const bool kept = a.rows.kept(b, m);
+      const int64_t n = kept ? a.rows(b, m) : 0, at = a.mean.offset(b, n);
+      if (kept && !direct) read_row(a.mean, at, a.mean.stride[2], width, row);
+      const T* grad = kept && direct ? a.mean.as<T>() + at : row;
+      add_rows(&grad, kept, width, true, kept ? T(1) / a.count[b * a.N + n] : 1, row);
+      if (!in_place) write_row(a.grad_support, i * width, width, row);
+      if (++m == a.M) m = 0, ++b;
     }
   });
 }

@@ -7,28 +7,32 @@
 namespace leadnet::cpu {
 namespace {
 
-// Per attribute, a line for each key and three more, with a column for each query. A last column
-// holds the keys' inverse norms. The saved buffer is one sheet per episode.
+// The most queries in a sheet. Its lines then lie an odd number of cache lines apart.
+constexpr int64_t kSheetQueries = 112;
+
+// Per attribute, a line for each key and three more, with a column for each query. The saved buffer
+// holds, for each episode, one more such column with the keys' inverse norms, and then its sheets.
 template <class T>
 struct Sheet {
-  T* data;
-  int64_t N, first_query, queries;
+  T *data, *key_column;
+  int64_t N, first_query, columns;
 
-  static int64_t size(const AttributeArgs& a, int64_t queries) {
-    return a.C * (a.N + 3) * (queries + 1);
-  }
-  // Episode b of a buffer of whole episodes.
-  static Sheet of(const AttributeArgs& a, void* buffer, int64_t b) {
-    return {static_cast<T*>(buffer) + b * size(a, a.Q), a.N, 0, a.Q};
+  static int64_t lines(const AttributeArgs& a) { return a.C * (a.N + 3); }
+  // The sheet with query q of episode b, in a buffer laid out as the saved one.
+  static Sheet of(const AttributeArgs& a, void* buffer, int64_t b, int64_t q) {
+    T* episode = static_cast<T*>(buffer) + b * lines(a) * (a.Q + 1);
+    const int64_t first = q - q % kSheetQueries;
+    return {episode + lines(a) * (first + 1), episode, a.N, first,
+            std::min(kSheetQueries, a.Q - first)};
   }
 
   T* at(int64_t c, int64_t line, int64_t q) const {
-    return data + (c * (N + 3) + line) * (queries + 1) + (q - first_query);
+    return data + (c * (N + 3) + line) * columns + (q - first_query);
   }
   T* query_inverse_norm(int64_t c, int64_t q) const { return at(c, N, q); }
   T* normaliser_top(int64_t c, int64_t q) const { return at(c, N + 1, q); }
   T* normaliser_log_sum(int64_t c, int64_t q) const { return at(c, N + 2, q); }
-  T* key_inverse_norm(int64_t c, int64_t n) const { return at(c, n, first_query + queries); }
+  T* key_inverse_norm(int64_t c, int64_t n) const { return key_column + c * (N + 3) + n; }
 };
 
 enum Axis : int { kEpisodes, kQueries, kKeys, kAttributes };
@@ -47,7 +51,7 @@ struct AttributePlan {
     const double per_pair = a.D + 40;
     const int64_t threads =
         threads_for(passes * a.B * (a.Q + kKeyWork) * (a.N + 2) * a.C * per_pair);
-    chunk = std::min({int64_t(128), kSheetBytes / int64_t(sizeof(T) * a.C * (a.N + 3)),
+    chunk = std::min({kSheetQueries, kSheetBytes / int64_t(sizeof(T) * a.C * (a.N + 3)),
                       kRowBytes / int64_t(sizeof(T) * (a.D + 1))});
     chunk = round_up(std::max<int64_t>(chunk, 1), kLanes<T>);
     int64_t least = INT64_MAX;
@@ -74,15 +78,15 @@ struct AttributePlan {
     return rows;
   }
 
-  // Calls f(episode, queries) on each chunk of a part of `g`.
+  // Calls f(episode, queries) on each chunk of a part of `g`. A chunk lies within one sheet.
   template <class F>
   void each_chunk(const Grid& g, int64_t part, F f) const {
     const Range episodes = g.range(part, kEpisodes), queries = g.range(part, kQueries);
-    const int64_t step =
-        round_up(ceil_div(queries.size(), ceil_div(queries.size(), chunk)), kLanes<T>);
     for (int64_t b = episodes.begin; b < episodes.end; ++b) {
-      for (int64_t q = queries.begin; q < queries.end; q += step) {
-        f(b, Range{q, std::min(q + step, queries.end)});
+      for (int64_t q = queries.begin, end; q < queries.end; q = end) {
+        const int64_t left = std::min(queries.end, round_up(q + 1, kSheetQueries)) - q;
+        end = q + std::min(left, padded<T>(ceil_div(left, ceil_div(left, chunk))));
+        f(b, Range{q, end});
       }
     }
   }

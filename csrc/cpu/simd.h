@@ -174,6 +174,13 @@ LEADNET_HD void sum_each(const Vec<T>* v, T* sums) {
   LEADNET_UNROLL for (int i = grouped; i < Count; ++i) sums[i] = sum_lanes(v[i]);
 }
 
+// Covers `width`, in whole vectors, with calls of f(number of vectors as a constant, first column).
+template <class T, int W = kRegisters / 4, class F>
+LEADNET_HD void strips(int64_t width, F&& f, int64_t h = 0) {
+  for (; h + W * kLanes<T> <= width; h += W * kLanes<T>) f(std::integral_constant<int, W>{}, h);
+  if constexpr (W > 1) strips<T, 1>(width, f, h);
+}
+
 // Calls f(std::integral_constant<int, value>) for a value in First..Last.
 template <int First, int Last, class F>
 LEADNET_HD void with_constant(int64_t value, F&& f) {

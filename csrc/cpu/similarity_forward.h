@@ -17,16 +17,18 @@ class SimilarityForward {
   SimilarityForward(const AttributeArgs& a, const Maps<T>& maps)
       : a_(a),
         maps_(maps),
+        narrow_(a.D <= 128 && a.N > kTileKeys + a.D / 2),
         queries_(a.in.query, a.D),
         keys_(a.in.key, a.D),
         mapped_keys_(a.N * maps.width),
         mapped_queries_(std::min(kBlock, a.Q) * maps.width) {
     sums_.filled((a.N + 1) * kBlock);
+    if (narrow_) columns_.filled(maps.width * kBlock);
   }
 
   void run(int64_t b, Range queries, Range spaces, const Sheet<T>& sheet) {
     for (int64_t c = spaces.begin; c < spaces.end; ++c) {
-      map_keys(b, c, queries.begin == sheet.first_query ? &sheet : nullptr);
+      map_keys(b, c, a_.saved && queries.begin == 0 ? &sheet : nullptr);
       const Rows<T> rows = queries_.rows(b, queries, c);
       for (int64_t q = queries.begin; q < queries.end; q += kBlock) {
         const Range block{q, std::min(q + kBlock, queries.end)};
@@ -77,9 +79,21 @@ class SimilarityForward {
       }
       x = mapped, map = {maps_.ones, maps_.zeros, map.squares, nullptr};
     }
-    pair_strip<Difference, true>(x, count, keys, std::min<int64_t>(a_.N, kTileKeys), width,
-                                 sums_.data(), kBlock, map);
-    pair_sums<Difference>(mapped, count, keys, kTileKeys, a_.N, width, sums_.data(), kBlock);
+    const bool by_lane = narrow_ && count >= kLanes<T>;
+    const int64_t first_keys = by_lane ? 1 : std::min<int64_t>(a_.N, kTileKeys);
+    pair_strip<Difference, true>(x, count, keys, first_keys, width, sums_.data(), kBlock, map);
+    if (!by_lane) {
+      return pair_sums<Difference>(mapped, count, keys, kTileKeys, a_.N, width, sums_.data(),
+                                   kBlock);
+    }
+    T* const columns = columns_.data();
+    for (int64_t i = 0; i < count; ++i) {
+      for (int64_t d = 0; d < width; d += kLanes<T>) {
+        LEADNET_UNROLL for (int j = 0; j < kLanes<T>; ++j) columns[(d + j) * kBlock + i] =
+            mapped[i][d + j];
+      }
+    }
+    pair_sums_by_lane<Difference, kBlock>(columns, count, keys, a_.N, a_.D, sums_.data());
   }
 
   void finish(Range block, int64_t c, const Sheet<T>& sheet) const {
@@ -99,8 +113,9 @@ class SimilarityForward {
 
   const AttributeArgs& a_;
   const Maps<T>& maps_;
+  const bool narrow_;  // enough keys to pay for turning the mapped queries into columns
   Source<T> queries_, keys_;
-  Buffer<T> mapped_keys_, mapped_queries_;
+  Buffer<T> mapped_keys_, mapped_queries_, columns_;
   Buffer<T> sums_;  // [N + 1][kBlock]; the last line has the queries' sums of squares
 };
 
