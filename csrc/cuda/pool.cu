@@ -177,7 +177,7 @@ class Sweep {
 
 // A block sums one group's triplets over a tile of anchors.
 template <class T>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 3 : 2)
     pool(const __grid_constant__ Parameters p) {
   Coordinates place{blockIdx.x};
   const int tile = place.next(p.row_tiles), group = place.next(int(p.a.G));
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
 
 // A team of warps counts, per group and hidden unit, the triplets in which one row is active.
 template <class T>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 3 : 2)
     unpool(const __grid_constant__ Parameters p) {
   const PoolArgs& a = p.a;
   Coordinates place{blockIdx.x};
