@@ -1,9 +1,10 @@
-"""What the built-in backbones share, and the two that take vectors."""
+"""What the built-in backbones share, and those that take vectors."""
 
 import math
 from collections.abc import Sequence
 from typing import Self
 
+import torch
 from torch import Tensor, nn
 
 
@@ -39,10 +40,14 @@ class Flat(Backbone):
 
 
 class MLP(Backbone):
-    """Linear layers of the given `widths`, with ReLU between them, on the flattened input."""
+    """Linear layers of the given `widths`, with ReLU (SiLU if `smooth`) between them."""
 
     def __init__(
-        self, input_shape: Sequence[int], widths: Sequence[int] = (256, 256), dropout: float = 0.0
+        self,
+        input_shape: Sequence[int],
+        widths: Sequence[int] = (256, 256),
+        dropout: float = 0.0,
+        smooth: bool = False,
     ) -> None:
         super().__init__()
         if not widths or min(widths) < 1:
@@ -51,11 +56,28 @@ class MLP(Backbone):
         self.out_features = widths[-1]
         layers: list[nn.Module] = []
         for fan_in, fan_out in zip([math.prod(input_shape), *widths], widths, strict=False):
-            layers += [nn.Dropout(dropout), nn.Linear(fan_in, fan_out), nn.ReLU()]
+            activation = nn.SiLU() if smooth else nn.ReLU()
+            layers += [nn.Dropout(dropout), nn.Linear(fan_in, fan_out), activation]
         self.layers = nn.Sequential(*layers[:-1])
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.layers(inputs.flatten(1))
+
+
+class Bumps(Backbone):
+    """`count` Gaussian bumps of each input, evenly spread over -1..1. Nothing is learned."""
+
+    def __init__(self, input_shape: Sequence[int], count: int = 12) -> None:
+        super().__init__()
+        if count < 2:
+            raise ValueError(f"count must be 2 or more, got {count!r}")
+        self.count, self.sample_dims = count, len(input_shape)
+        self.out_features = count * math.prod(input_shape)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        centres = torch.linspace(-1, 1, self.count, dtype=inputs.dtype, device=inputs.device)
+        spacings = (inputs.flatten(1).unsqueeze(-1) - centres) * (self.count - 1) / 2
+        return (-spacings.square() / 4).exp().flatten(1)
 
 
 def init_convolutions(module: nn.Module) -> None:

@@ -4,18 +4,21 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from leadnet_ext.models.backbone import MLP, Backbone, Flat
+from leadnet_ext.models.backbone import MLP, Backbone, Bumps, Flat
+from leadnet_ext.models.conv3 import Conv3
 from leadnet_ext.models.conv4 import Conv4
 from leadnet_ext.models.resnet import ResNet10, ResNet18
 from leadnet_ext.models.resnet12 import ResNet12
 from leadnet_ext.models.timm_backbone import TimmBackbone, timm_input_settings
 
 BACKBONES: dict[str, Callable[..., Backbone]] = {
+    "conv3": Conv3,
     "conv4": Conv4,
     "resnet10": ResNet10,
     "resnet12": ResNet12,
     "resnet18": ResNet18,
     "mlp": MLP,
+    "bumps": Bumps,
     "none": Flat,
 }
 _TIMM = "timm:"
@@ -40,7 +43,7 @@ def build_backbone(
     `pretrained=False`, which downloads nothing. `options` go to the backbone's class.
     """
     _check_name(name)
-    if len(input_shape) != 3 and name not in ("mlp", "none"):
+    if len(input_shape) != 3 and name not in ("mlp", "bumps", "none"):
         raise ValueError(
             f"backbone {name!r} takes images (C, H, W), but the data has shape "
             f"{tuple(input_shape)}; for features use 'mlp' or 'none'"

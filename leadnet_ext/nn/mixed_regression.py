@@ -8,14 +8,12 @@ from torch import Tensor, nn
 
 from leadnet_ext.nn.labels import per_row, pick
 from leadnet_ext.nn.mixed_options import require_sizes
+from leadnet_ext.nn.mixture import Mixture
 from leadnet_ext.nn.options import HeadOptions
 from leadnet_ext.nn.regression import NeighbourAverage, read_task
 from leadnet_ext.reference import checks
 
 UNKNOWN = -1
-_RIDGE = 1e-8  # of the mean squared feature, for each row
-_NOISE_FLOOR = 1e-3  # of the targets' deviation
-_BLOCK = 1 << 23  # weighted features held at a time
 
 
 def read_known(known: Tensor | None, rows: Tensor, n_attributes: int) -> Tensor:
@@ -31,10 +29,10 @@ def read_known(known: Tensor | None, rows: Tensor, n_attributes: int) -> Tensor:
 class MixedRidgeHead(nn.Module):
     """A ridge regression for each attribute, fitted by expectation-maximisation from many starts.
 
-    Curves that cross can be joined up in several ways. The likeliest start is kept, which joins
-    them as the features allow best: use smooth features, and no more than the curves need.
+    Curves that cross can be joined up in several ways. The likeliest is kept, which is the one
+    that the features fit best: use smooth features, and no more than the curves need.
 
-    >>> head = MixedRidgeHead(features.shape[-1], 3).fit(features, targets)
+    >>> head = MixedRidgeHead(features.shape[-1], 3).fit(features, targets, positions=x)
     >>> head(query)  # [..., Q, C]: each curve's value
     """
 
@@ -42,12 +40,9 @@ class MixedRidgeHead(nn.Module):
     weight: Tensor
     noise: Tensor
 
-    def __init__(
-        self, dim: int, n_attributes: int, *, restarts: int = 256, iterations: int = 60
-    ) -> None:
+    def __init__(self, dim: int, n_attributes: int, *, restarts: int = 64) -> None:
         super().__init__()
-        self.config = {"dim": dim, "n_attributes": n_attributes}
-        self.config |= {"restarts": restarts, "iterations": iterations}
+        self.config = {"dim": dim, "n_attributes": n_attributes, "restarts": restarts}
         require_sizes(**self.config)
         self.register_buffer("weight", torch.zeros(n_attributes, dim + 1, dtype=torch.float64))
         self.register_buffer("noise", torch.zeros((), dtype=torch.float64))
@@ -62,59 +57,38 @@ class MixedRidgeHead(nn.Module):
         return (_with_ones(query) @ self.weight.double().T).to(query.dtype)
 
     @torch.no_grad()
-    def fit(self, rows: Tensor, targets: Tensor, known: Tensor | None = None) -> Self:
-        """Fit `rows [M, D]` and `targets [M]`. The starts follow torch's generator.
+    def fit(
+        self,
+        rows: Tensor,
+        targets: Tensor,
+        *,
+        known: Tensor | None = None,
+        positions: Tensor | None = None,
+    ) -> Self:
+        """Fit `rows [M, D]` and `targets [M]`. The search follows torch's generator.
 
-        `known [M]` gives the attribute of some rows, and -1 for the rest.
+        `known [M]` gives the attribute of some rows, and -1 for the rest. The search swaps two
+        curves beyond random cuts through `positions [M, P]`: the rows, or better the raw inputs.
         """
         dim, n_attributes = self.config["dim"], self.config["n_attributes"]
         rows, targets, _ = read_task(dim, rows, targets, rows, None)
-        if rows.dim() != 2 or not (rows.isfinite().all() and targets.isfinite().all()):
-            raise ValueError("rows must be one set [M, D], and rows and targets must be finite")
+        positions = rows if positions is None else positions
+        for name, value in (("rows", rows), ("positions", positions)):
+            if len(checks.tensor(name, value, rows)) != 2 or len(value) != len(targets):
+                raise checks.bad_shape(name, "[M, D], one set with a row per target", value.shape)
+        if not (rows.isfinite().all() and targets.isfinite().all()):
+            raise ValueError("rows and targets must be finite, got NaN or inf")
         known = read_known(known, rows, n_attributes)
         allowed = torch.arange(n_attributes, device=rows.device).unsqueeze(-1) == known
-        allowed |= known == UNKNOWN
         centre, spread = targets.double().mean(), targets.double().std(correction=0)
         spread = spread.where(spread > 0, 1)
-        x, y = _with_ones(rows), (targets - centre) / spread
-        restarts, step = self.config["restarts"], max(1, _BLOCK // (n_attributes * x.numel()))
-        tries = [
-            self._maximise(x, y, allowed, min(step, restarts - start))
-            for start in range(0, restarts, step)
-        ]
-        weights, noises, likelihoods = map(torch.cat, zip(*tries, strict=True))
-        best = likelihoods.argmax()
-        self.weight.copy_(weights[best] * spread)
+        y = (targets.double() - centre) / spread
+        mixture = Mixture(_with_ones(rows), y, allowed | (known == UNKNOWN))
+        best = mixture.search(positions.double(), self.config["restarts"])
+        self.weight.copy_(best.weights * spread)
         self.weight[:, -1] += centre
-        self.noise.copy_(noises[best] * spread)
+        self.noise.copy_(best.noise * spread)
         return self
-
-    def _maximise(
-        self, x: Tensor, y: Tensor, allowed: Tensor, starts: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Of each start: the weights `[C, D + 1]`, the noise and the log-likelihood."""
-        iterations = self.config["iterations"]
-        ridge = (_RIDGE * len(x) * x.square().mean(0).clamp_min(1e-12)).diag()
-        # Starts are random functions of the features, each with the targets' deviation.
-        fitted = torch.randn(starts, len(allowed), x.shape[1]).to(x) @ x.T
-        fitted = fitted - fitted.mean(-1, keepdim=True)
-        fitted = fitted / fitted.std(-1, correction=0, keepdim=True).clamp_min(1e-12)
-        squares, noise = (fitted - y).square(), x.new_ones(starts, 1, 1)
-        for iteration in range(iterations + 1):
-            log_p = (-squares / (2 * noise**2) - noise.log()).where(allowed, -torch.inf)
-            if iteration == iterations:
-                break
-            share = log_p.softmax(-2)
-            weighted = share.unsqueeze(-2) * x.T
-            weights = torch.linalg.solve(weighted @ x + ridge, weighted @ y)
-            squares = (weights @ x.T - y).square()
-            noise = (share * squares).sum(-2, keepdim=True).mean(-1, keepdim=True).sqrt()
-            # A start keeps soft shares for a while, so that its curves can still change places.
-            noise = noise.clamp(
-                _NOISE_FLOOR,
-                0.5 * 0.1 ** (iteration / iterations) + 1e9 * (iteration > iterations * 0.8),
-            )
-        return weights, noise.flatten(), log_p.logsumexp(-2).sum(-1)
 
 
 def _with_ones(rows: Tensor) -> Tensor:

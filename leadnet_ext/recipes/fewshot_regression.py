@@ -25,6 +25,7 @@ from leadnet_ext.training.settings import Section
 
 FAMILIES = ("sinusoid", "linear", "quadratic", "cubic")
 _REACH, _TEST_QUERIES = 5.0, 100
+_FLOOR = 0.1  # Keeps a batch that happens to be easy from ruling the gradient.
 # The largest coefficient of 1, x, x² and x³ in each family.
 _BOUNDS = ((0, 0, 0, 0), (3, 3, 0, 0), (3, 2, 0.2, 0), (3, 2, 0.2, 0.1))
 _TITLES = {
@@ -96,9 +97,6 @@ def _loss(model: AttributeModel, config: FewShotRegressionConfig, step: int) -> 
     count = math.ceil(train.tasks_per_step / distributed.world_size())
     errors = [_errors(model, draw_curves(count, k + train.n_query), k) for k in config.shots]
     return torch.stack([(error.mean() + _FLOOR).log() for error in errors]).mean()
-
-
-_FLOOR = 0.1
 
 
 def _score(model: AttributeModel, tasks: dict[int, Curves]) -> float:

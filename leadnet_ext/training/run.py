@@ -64,6 +64,10 @@ class Run:
     def finished(self) -> bool:
         return self.results_path.exists()
 
+    @property
+    def has_checkpoints(self) -> bool:
+        return any((self.path / "checkpoints").glob("*.safetensors"))
+
     def stage(self, name: str) -> dict[str, Any]:
         """The ``Trainer`` keywords that keep a stage's checkpoint and logs in this folder."""
         return {
@@ -89,6 +93,8 @@ class Run:
 
     def evaluation(self) -> Evaluation | None:
         """The test's results; None until the run is finished."""
+        if self.finished and "evaluation" not in self.results():
+            raise ValueError(f"{self.path} tests no episodes: see its results.json and its picture")
         return Evaluation.model_validate(self.results()["evaluation"]) if self.finished else None
 
     def curves(self) -> Curves:
@@ -116,11 +122,6 @@ class Run:
                 f"{self.path} holds a finished run: choose another folder, or replace it with "
                 "--overwrite"
             )
-
-    def ranks(self, overwrite: bool) -> int:
-        """The number of ranks that the run began on, which its defaults follow."""
-        resuming = self.config_path.exists() and not overwrite
-        return self.record()["ranks"] if resuming else distributed.world_size()
 
     @contextmanager
     def writing(
@@ -151,7 +152,7 @@ class Run:
         for folder in (self.path, self.path / "checkpoints") if self.record_path.exists() else ():
             for partial in folder.glob(f".{'?' * 32}.partial"):  # Left by a killed write.
                 partial.unlink()
-        if not overwrite and any((self.path / "checkpoints").glob("*.safetensors")):
+        if self.has_checkpoints and not overwrite:
             self._check_same(config, fingerprint)
         else:
             self._begin(config.procedure, fingerprint)

@@ -55,8 +55,8 @@ def evaluate_run(
     arguments but ``n_episodes``, this repeats the run's own test.
     """
     run = Run(path)
-    config: Config = run.config()
     trained = load_model(run.path, device)
+    config: Config = run.config()
     held = select_rows(run, data, split=split, trained=trained, progress=progress, **layout)
     given = {"n_way": n_way, "n_shot": n_shot, "n_query": n_query}
     given = {key: value for key, value in given.items() if value is not None}

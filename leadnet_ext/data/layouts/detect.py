@@ -20,6 +20,7 @@ from leadnet_ext.data.labels import Labels
 from leadnet_ext.data.layouts.array_files import SUFFIXES, labels_file, open_arrays
 from leadnet_ext.data.layouts.csv_file import read_table
 from leadnet_ext.data.layouts.folders import open_class_folders
+from leadnet_ext.data.layouts.idx import idx_files, is_idx, open_idx
 from leadnet_ext.data.layouts.image_finder import ImageFinder
 from leadnet_ext.data.layouts.tables import open_tables
 from leadnet_ext.data.sources import ImageFiles
@@ -99,6 +100,8 @@ def _open_folder(
         return open_class_folders(folder, label_columns)
     if arrays:
         return open_arrays([_only(arrays, folder)], label_columns, bgr)
+    if idx_files(folder):
+        return open_idx(folder, label_columns)
     inner = filled or names
     if (
         len(inner) == 1
@@ -109,7 +112,7 @@ def _open_folder(
             return _open_folder(folder / inner[0], label_columns, path_column, images, bgr)
     raise NoLabelsError(
         f"{folder} holds no data set: expected two or more class folders of images, a CSV file "
-        f"that lists images, or an npz file.{listing(passed_over)}"
+        f"that lists images, an npz file or IDX files.{listing(passed_over)}"
     )
 
 
@@ -135,6 +138,8 @@ def open_dataset(
         return _open_folder(path, label_columns, path_column, folder, bgr)
     if not path.exists():
         raise DataError(f"{path} does not exist")
+    if is_idx(path.name):
+        raise DataError(f"{path} is one of several IDX files: give their folder, {path.parent}")
     if path.suffix.lower() in SUFFIXES:
         return open_arrays([path], label_columns, bgr)
     if path.suffix.lower() in (*_TABLES, ".txt"):
