@@ -15,7 +15,7 @@ def classify(rows: Tensor, network: nn.Sequential, classifier: nn.Linear) -> Ten
     """`classifier(network(rows))`. For many rows, the last two layers are multiplied out first."""
     first, _, last = network
     hidden = first(rows).relu()
-    if math.prod(rows.shape[:-1]) <= 2 * classifier.out_features:
+    if math.prod(rows.shape[:-1]) <= classifier.out_features:
         return classifier(last(hidden))
     return nn.functional.linear(hidden, classifier.weight @ last.weight, classifier(last.bias))
 
