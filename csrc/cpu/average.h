@@ -21,14 +21,19 @@ class Average {
                          threads_for(a.B * a.Q * a.N * a.C * (a.V + 50.0)))) {}
 
   void forward() const {
-    each_softmax([&](int64_t, Lanes at, int64_t c, const V* weights, V*) {
-      for (int64_t v = 0; v < a_.V; ++v) {
-        const auto values = values_.line(at, v);
-        V sum{};
-        for (int64_t n = 0; n < a_.N; ++n) sum = weights[n] * values[n] + sum;
-        T* to = a_.out.as<T>() + a_.out.offset(at.b, at.q, c, v);
-        each_lane<T>(at.count, [&](int i) LEADNET_INLINE { to[i * a_.out.stride[1]] = sum[i]; });
-      }
+    each_softmax(0, [&](int64_t, Lanes at, int64_t c, const V* weights, V*) {
+      value_tiles(at, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
+        constexpr int W = size;
+        V sum[W] = {};
+        for (int64_t n = 0, N = a_.N; n < N; ++n) {
+          LEADNET_UNROLL for (int v = 0; v < W; ++v) sum[v] = weights[n] * value(n, v) + sum[v];
+        }
+        T* const to = a_.out.as<T>() + a_.out.offset(at.b, at.q, c, first);
+        const int64_t stride = a_.out.stride[kQueries];
+        each_lane<T>(at.count, [&](int i) LEADNET_INLINE {
+          LEADNET_UNROLL for (int v = 0; v < W; ++v) to[i * stride + v] = sum[v][i];
+        });
+      });
     });
   }
 
@@ -37,16 +42,33 @@ class Average {
     const PartialSums<T> grad_similarity(a_.grad.similarity, grid_, 0, false);
     const OperandGradient grad_values(a_.grad.values, grid_), grad_bias(a_.grad.bias, grid_),
         grad_temperature(a_.grad.temperature, grid_);
-    each_softmax([&](int64_t part, Lanes at, int64_t c, const V* weights, V* along) {
-      const int64_t N = a_.N;
-      const auto values_sink = grad_values.of(part), bias_sink = grad_bias.of(part);
-      std::fill_n(along, N, V{});
-      for (int64_t v = 0; v < a_.V; ++v) {
-        const auto values = values_.line(at, v);
-        const V g = grad_out.line(at, v)[c];
-        for (int64_t n = 0; n < N; ++n) along[n] = g * values[n] + along[n];
-        for (int64_t n = 0; values_sink && n < N; ++n) values_sink.add(at, n, v, g * weights[n]);
+    const int64_t N = a_.N, n_sums = a_.grad.values ? a_.V * N : 0;
+    each_softmax(N + n_sums, [&](int64_t part, Lanes at, int64_t c, const V* weights, V* along) {
+      // The values' gradient stays in lanes, [V][N], over a part's queries of one episode.
+      V* const value_sums = along + N;
+      const Range vectors = grid_.range(part, kQueries);
+      const bool starts = c == 0 && at.q == vectors.begin * kLanes<T>;
+      const bool ends = c + 1 == a_.C && at.q == (vectors.end - 1) * kLanes<T>;
+      std::fill_n(along, starts ? N + n_sums : N, V{});
+      value_tiles(at, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
+        constexpr int W = size;
+        V g[W];
+        LEADNET_UNROLL for (int v = 0; v < W; ++v) g[v] = grad_out.line(at, first + v)[c];
+        const Mask<T> valid = first_lanes<T>(at.count);
+        for (int64_t n = 0; n < N; ++n) {
+          V sum = along[n];
+          LEADNET_UNROLL for (int v = 0; v < W; ++v) sum = g[v] * value(n, v) + sum;
+          along[n] = sum;
+          if (n_sums == 0) continue;
+          const V weight = valid ? weights[n] : V{};
+          LEADNET_UNROLL for (int v = 0; v < W; ++v) value_sums[(first + v) * N + n] +=
+              g[v] * weight;
+        }
+      });
+      for (int64_t v = 0; ends && n_sums > 0 && v < a_.V; ++v) {
+        grad_values.of(part).add_by_key({at.b, 0, kLanes<T>}, v, value_sums + v * N, N);
       }
+      const auto bias_sink = grad_bias.of(part);
       V mean{}, temperature{};
       for (int64_t n = 0; n < N; ++n) mean = weights[n] * along[n] + mean;
       const auto sim = similarity_.line(at, c), bias = bias_.line(at, c);
@@ -70,12 +92,12 @@ class Average {
   }
 
  private:
-  // Calls f(part, queries, attribute, the keys' weights, scratch for as many vectors).
+  // Calls f(part, queries, attribute, the keys' weights, `spare` vectors of scratch).
   template <class F>
-  void each_softmax(F f) const {
+  void each_softmax(int64_t spare, F f) const {
     parallel(grid_.count(), [&](int64_t part) {
       const Range episodes = grid_.range(part, kEpisodes), vectors = grid_.range(part, kQueries);
-      Buffer<V> scratch(2 * a_.N);
+      Buffer<V> scratch(a_.N + spare);
       for (int64_t b = episodes.begin; b < episodes.end; ++b) {
         for (int64_t q = vectors.begin * kLanes<T>; q < vectors.end * kLanes<T>; q += kLanes<T>) {
           const Lanes at{b, q, lanes_left<T>(q, a_.Q)};
@@ -86,6 +108,21 @@ class Average {
         }
       }
     });
+  }
+
+  // Covers the columns of the values with calls of f(size as a constant, first, value(n, column)).
+  template <class F>
+  LEADNET_HD void value_tiles(Lanes at, F f) const {
+    const auto tile = [&](auto size, int64_t first) LEADNET_INLINE {
+      constexpr int W = size;
+      const T* columns[W];
+      for (int v = 0; v < W; ++v) columns[v] = values_.line(at, first + v).data;
+      const int64_t stride = values_.line(at, 0).per_key;
+      f(size, first, [&](int64_t n, int v) LEADNET_INLINE { return columns[v][n * stride]; });
+    };
+    int64_t v = 0;
+    for (; v + 4 <= a_.V; v += 4) tile(std::integral_constant<int, 4>{}, v);
+    for (; v < a_.V; ++v) tile(std::integral_constant<int, 1>{}, v);
   }
 
   void softmax(Lanes at, int64_t c, V* __restrict weights) const {
