@@ -235,7 +235,7 @@ class Head(Scorer):
         features: Sequence[Tensor] = [*sides, query]
         points = features
         if self._drops_inputs or self.options.maps == "linear":  # one pass, one GEMM for all rows
-            joined, sizes = torch.cat(features, -2), [part.shape[-2] for part in features]
+            joined, sizes = torch.cat([*features], -2), [part.shape[-2] for part in features]
             if self._drops_inputs:
                 joined = centred_dropout(joined, sides[0], mask, self.options.input_dropout)
             features, points = joined.split(sizes, -2), self.maps(joined).split(sizes, -2)

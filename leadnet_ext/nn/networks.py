@@ -1,6 +1,7 @@
 """The small fully connected networks of a head."""
 
 import math
+from typing import cast
 
 from torch import Tensor, nn
 
@@ -13,7 +14,7 @@ def mlp(dim: int, hidden_dim: int) -> nn.Sequential:
 
 def classify(rows: Tensor, network: nn.Sequential, classifier: nn.Linear) -> Tensor:
     """`classifier(network(rows))`. For many rows, the last two layers are multiplied out first."""
-    first, _, last = network
+    first, last = network[0], cast(nn.Linear, network[2])
     hidden = first(rows).relu()
     if math.prod(rows.shape[:-1]) <= classifier.out_features:
         return classifier(last(hidden))
