@@ -58,6 +58,9 @@ def print_results(results: Mapping[str, Any]) -> None:
 
     if "evaluation" in results:
         print_evaluation(Evaluation.model_validate(results["evaluation"]))
+        if "target_evaluation" in results:
+            print("\nOn the target data set:")
+            print_evaluation(Evaluation.model_validate(results["target_evaluation"]))
     else:
         rows = [[name, f"{value:.4g}"] for name, value in results["metrics"].items()]
         _print("Results", ["metric", "value"], rows)

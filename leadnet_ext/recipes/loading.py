@@ -37,12 +37,21 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _anchored(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With data paths made absolute, so that a run can be evaluated from anywhere."""
-    data = tables.get("data")
-    if isinstance(data, dict):
+    for data in map(tables.get, ("data", "target")):
         for key in ("path", "images"):
-            if isinstance(data.get(key), str | Path):
+            if isinstance(data, dict) and isinstance(data.get(key), str | Path):
                 data[key] = str((folder / Path(data[key]).expanduser()).resolve())
     return tables
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """A file's tables, over those of the built-in recipe that it ``extends``."""
+    tables = _anchored(read_tables(path), path.parent)
+    if (base := tables.pop("extends", None)) is None:
+        return tables
+    if base not in built_in_recipes():
+        raise ValueError(f"extends must be one of {', '.join(built_in_recipes())}, got {base!r}")
+    return merge(_read(_FOLDER / f"{base}.toml"), tables)
 
 
 def load_recipe(
@@ -56,7 +65,7 @@ def load_recipe(
     if not path.is_file():
         names = ", ".join(built_in_recipes())
         raise FileNotFoundError(f"recipe {str(recipe)!r} is neither a file nor built in ({names})")
-    tables = _anchored(read_tables(path), path.parent)
+    tables = _read(path)
     for key, value in (overrides or {}).items():
         for part in reversed(key.split(".")):
             value = {part: value}

@@ -27,6 +27,7 @@ from leadnet_ext.training.pretraining import pretrain
 from leadnet_ext.training.run import Run
 from leadnet_ext.training.run_data import (
     SPLITS,
+    Beginning,
     decode,
     episode_sampler,
     open_section,
@@ -65,7 +66,7 @@ class Experiment:
         config: Config,
         dataset: Dataset | None = None,
         *,
-        ranks: int = 1,
+        beginning: Beginning | None = None,
         progress: Progress | None = None,
     ) -> None:
         self.progress, self.device = progress, distributed.select_device(config.runtime.device)
@@ -88,7 +89,10 @@ class Experiment:
             raise ValueError("pretrain.steps is set, but the backbone has nothing to train")
 
         self.store = decode(dataset, preprocessing, progress)
-        self.splits = self._split(config)
+        if beginning is not None and beginning.fingerprint == self.store.fingerprint:
+            self.splits, ranks = beginning.splits, beginning.ranks
+        else:
+            self.splits, ranks = self._split(config), distributed.world_size()
         config = resolve_training(config, dataset.labels, self.splits.values(), trainable, ranks)
         augmentation = None
         if config.augment.enabled:
@@ -235,8 +239,8 @@ class Experiment:
 def train_episodic(
     config: Config, run: Run, *, overwrite: bool = False, progress: Progress | None = None
 ) -> dict[str, Any]:
-    ranks = distributed.on_rank_zero(lambda: run.ranks(overwrite))
-    experiment = Experiment(config, ranks=ranks, progress=progress)
+    beginning = None if overwrite else distributed.on_rank_zero(lambda: Beginning.of(run))
+    experiment = Experiment(config, beginning=beginning, progress=progress)
     with run.writing(
         experiment.config, fingerprint=experiment.store.fingerprint, overwrite=overwrite
     ):

@@ -82,8 +82,10 @@ class Run:
         return read_json(self.record_path)
 
     def config(self) -> Config:
+        """The episodic recipe, less the table of a cross-domain run's second test."""
         self.record()
-        return Config.from_tables(read_tables(self.config_path))
+        tables = read_tables(self.config_path)
+        return Config.from_tables({key: tables[key] for key in tables.keys() - {"target"}})
 
     def results(self) -> dict[str, Any]:
         self.record()
@@ -175,7 +177,7 @@ class Run:
             stored = config.from_tables(stored).model_dump()
         before, now = flatten(stored), flatten(config.model_dump())
         # Data may move, since its fingerprint is checked.
-        free = ("runtime.", "data.path", "data.images")
+        free = ("runtime.", "data.path", "data.images", "target.")
         changes = [
             f"{key} was {before.get(key)!r} and is {now.get(key)!r}"
             for key in sorted(before.keys() | now.keys())

@@ -75,6 +75,22 @@ def save_splits(run: Run, splits: dict[str, Tensor], store: RowStore) -> None:
 
 
 @dataclass(frozen=True)
+class Beginning:
+    """What a resumed run keeps from its start, whatever a new run would choose today."""
+
+    ranks: int
+    fingerprint: str
+    splits: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, run: Run) -> "Beginning | None":
+        if not (run.has_checkpoints and run.splits_path.exists()):
+            return None
+        record, (saved, _) = run.record(), read_tensors(run.splits_path, _KIND)
+        return cls(record["ranks"], record["fingerprint"], {name: saved[name] for name in SPLITS})
+
+
+@dataclass(frozen=True)
 class Selection:
     """Some rows of a data set, read as a trained model expects them."""
 

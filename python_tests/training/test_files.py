@@ -24,8 +24,9 @@ def test_a_version_1_run_opens_and_gives_its_results():
     assert again.leadnet.attributes.keys() == run.evaluation().leadnet.attributes.keys()
 
 
-def test_a_version_1_checkpoint_resumes(tmp_path):
+def test_a_version_1_checkpoint_resumes_on_its_own_splits(tmp_path, monkeypatch):
     """ProtoNet's stage was stopped at step 6 of 12."""
+    monkeypatch.delattr("leadnet_ext.training.experiment.split_dataset")
     run = Run(shutil.copytree(VERSION_1 / "run", tmp_path / "run"))
     expected = load_model(run.protonet_path).model.state_dict()
     run.results_path.unlink()
