@@ -12,12 +12,27 @@ DISTANCES = ("unit_euclidean", "cosine")
 _HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
+def _budget(like: Tensor) -> int:
+    """Half the bytes of the device's memory."""
+    if like.is_cuda and torch.cuda.is_available():
+        return torch.cuda.get_device_properties(like.device).total_memory // 2
+    return _HOST_MEMORY // 2
+
+
 def triplet_limit(like: Tensor) -> int:
-    """The most triplets that a miner lists: 10^9, or as many as fill half the device's memory."""
-    memory = _HOST_MEMORY
-    if like.is_cuda:
-        memory = torch.cuda.get_device_properties(like.device).total_memory
-    return min(10**9, memory // 2 // 24)
+    """The most triplets that a miner lists."""
+    return min(10**9, _budget(like) // 24)
+
+
+def _check_room(embeddings: Tensor, refs: Tensor) -> None:
+    if torch.compiler.is_compiling():  # a bound would pin dynamic shapes
+        return
+    size = embeddings.shape[:-1].numel() * refs.shape[-2] * max(4, embeddings.element_size())
+    if size > 2**28 and size > _budget(embeddings):
+        raise ValueError(
+            f"embeddings has too many rows, {list(embeddings.shape)}: their distances would take"
+            f" {size / 1e9:.0f} GB, over half the device's memory. Pass fewer rows at a time"
+        )
 
 
 def _check_matrix(name: str, matrix: Tensor, axes: str, like: Tensor | None = None) -> None:
@@ -49,6 +64,7 @@ def check_embeddings(
         checks.per_row("ref_labels", ref_labels, ref_embeddings)
     elif ref_embeddings is not None or ref_labels is not None:
         raise ValueError("ref_embeddings and ref_labels must be given together, got only one")
+    _check_room(embeddings, embeddings if ref_embeddings is None else ref_embeddings)
     return _check_rule(margin, kind), checks.option("distance", distance, DISTANCES)
 
 
@@ -90,6 +106,7 @@ def check_pool(
         if checks.tensor(name, table, embeddings) != shape:
             raise checks.bad_shape(name, f"[..., M, H] = {list(shape)}, as anchor has", table.shape)
     checks.number("margin", margin)
+    _check_room(embeddings, embeddings)
     if one_vs_rest is None:
         return 0
     checks.class_count("one_vs_rest", one_vs_rest)

@@ -176,6 +176,15 @@ def test_billions_of_triplets_are_refused(device, cuda_kernels):
         ops.mine_triplets(rows, labels, margin=9.0, kind="all")
 
 
+@pytest.mark.parametrize("module", [ops, reference])
+def test_a_distance_matrix_that_cannot_fit_is_refused(device, module):
+    rows = torch.zeros(1, 2, device=device).expand(10**7, 2)
+    labels = torch.zeros(1, dtype=torch.int64, device=device).expand(10**7)
+    for op, tables in [("mine_triplets", 0), ("triplet_loss", 0), ("triplet_pool", 3)]:
+        with pytest.raises(ValueError, match="embeddings has too many rows"):
+            getattr(module, op)(rows, labels, *[rows] * tables)
+
+
 def random_pool(b, m, h, classes, one_vs_rest):
     arguments = {name: torch.randn(b, m, h) for name in ("anchor", "positive", "negative")}
     arguments |= {"embeddings": torch.randn(b, m, 7), "labels": torch.randint(classes, (b, m))}
