@@ -1,4 +1,4 @@
-"""LeadNet for mixed attributes per task (MAT): each label is of one attribute, nobody says which."""
+"""LeadNet for mixed attributes per task (MAT): a label is of one attribute, nobody says which."""
 
 from dataclasses import asdict
 from typing import Any, Self

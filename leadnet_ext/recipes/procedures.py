@@ -10,6 +10,7 @@ from leadnet_ext.recipes.confusing_regression import (
     ConfusingRegressionConfig,
     run_confusing_regression,
 )
+from leadnet_ext.recipes.cross_domain import CrossDomainConfig, run_cross_domain
 from leadnet_ext.recipes.demo import run_demo
 from leadnet_ext.recipes.fewshot_regression import FewShotRegressionConfig, run_fewshot_regression
 from leadnet_ext.training import BaseConfig, Config, Progress, Run, distributed
@@ -28,6 +29,7 @@ class Procedure:
 PROCEDURES = {
     "episodic": Procedure(Config, train_episodic),
     "demo": Procedure(Config, run_demo),
+    "cross-domain": Procedure(CrossDomainConfig, run_cross_domain),
     "colored-digits": Procedure(ColoredDigitsConfig, run_colored_digits),
     "confusing-regression": Procedure(ConfusingRegressionConfig, run_confusing_regression),
     "fewshot-regression": Procedure(FewShotRegressionConfig, run_fewshot_regression),
