@@ -88,8 +88,8 @@ def _time_head(head: Head, features: Tensor, episodes: Episodes) -> dict[str, fl
     seconds: dict[str, list[float]] = {"head_ms": [], "head_pytorch_ms": []}
     head.train()
     for _ in range(_TIMING_ROUNDS):
-        for times, form in zip(seconds.values(), (nullcontext, ops.use_reference), strict=True):
-            with form():
+        for name, times in seconds.items():
+            with nullcontext() if name == "head_ms" else ops.use_reference():
                 start = time.perf_counter()
                 loss = head.loss(
                     support, episodes.support_labels, query, episodes.query_labels, n_way=n_way
