@@ -36,7 +36,9 @@ class Splits(Mapping[str, Tensor]):
 
 def _shuffled(count: int, seed: int) -> np.ndarray:
     """A permutation from raw generator output, which NumPy keeps the same in every release."""
-    return np.argsort(np.random.PCG64(seed % 2**64).random_raw(count), kind="stable")
+    # Salted, or labels drawn from `default_rng(seed)` would share this stream and split by value.
+    stream = np.random.PCG64([0x5117, seed % 2**64])
+    return np.argsort(stream.random_raw(count), kind="stable")
 
 
 def _deal(count: int, shares: np.ndarray, least: int) -> np.ndarray:

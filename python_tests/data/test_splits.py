@@ -80,3 +80,10 @@ def test_rows_without_a_label_are_left_out():
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         split(features(4), np.arange(4), **options)
+
+
+def test_labels_drawn_from_the_splits_own_seed_are_still_spread_evenly():
+    y = (np.random.default_rng(0).random((900, 1)) * [3, 6]).astype(int)
+    train = split(features(900), y, by="row", seed=0)["train"]
+    shares = np.bincount(y[train, 0], minlength=3) / np.bincount(y[:, 0])
+    assert np.allclose(shares, 0.6, atol=0.1)
