@@ -177,7 +177,8 @@ class AverageHead(RegressionHead):
     @classmethod
     def paper(cls, dim: int, n_attributes: int, **options: Any) -> Self:
         """Eq. 5 as printed, with no temperature."""
-        return cls(dim, n_attributes, **{"temperature": 1.0, "learn_temperature": False} | options)
+        printed: dict[str, Any] = {"temperature": 1.0, "learn_temperature": False}
+        return cls(dim, n_attributes, **printed | options)
 
     def attributes(
         self, support: Tensor, targets: Tensor, query: Tensor, mask: Tensor
