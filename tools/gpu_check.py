@@ -24,7 +24,7 @@ ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "build" / "gpu-check"
 PYTHON = sys.executable
 # Seconds from the start by which each phase must end, so that a slow one leaves time for the rest.
-DEADLINES = {"build": 140, "checks": 260, "eager": 365, "graph": 455}
+DEADLINES = {"build": 140, "checks": 280, "eager": 375, "graph": 460}
 BENCHMARKS = [f"benchmarks/test_{name}.py" for name in ("attribute_logits", "triplets", "heads")]
 TARGETED = "(backward or authors_training_step) and not eager"
 FIND_ARCHITECTURE = "import torch; print('%d.%d' % torch.cuda.get_device_capability())"
