@@ -83,15 +83,27 @@ def environment_with(torch):
 
 
 @pytest.fixture(scope="module")
-def sources(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sources")
-    run("git", "clone", "-q", ROOT, folder / "clone")
-    run(environment_with(NEWEST), "-m", "build", "--no-isolation", "-o", folder, folder / "clone")
-    return {
-        "wheel": next(folder.glob("*.whl")).as_uri(),
-        "sdist": next(folder.glob("*.tar.gz")).as_uri(),
-        "git": f"git+{(folder / 'clone').as_uri()}",
-    }
+def clone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clone")
+    run("git", "clone", "-q", ROOT, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def git(clone):
+    return f"git+file://localhost{clone}"
+
+
+@pytest.fixture(scope="module")
+def sdist(clone):
+    run(environment_with(NEWEST), "-m", "build", "--no-isolation", "--sdist", clone)
+    return next(clone.glob("dist/*.tar.gz")).as_uri()
+
+
+@pytest.fixture(scope="module")
+def wheel(clone):
+    run(environment_with(NEWEST), "-m", "build", "--no-isolation", "--wheel", clone)
+    return next(clone.glob("dist/*.whl")).as_uri()
 
 
 def install_and_use(python, requirement, folder, *more):
@@ -106,16 +118,17 @@ def install_and_use(python, requirement, folder, *more):
 
 
 @pytest.mark.parametrize("torch", ["2.11.0", "2.13.0+cpu", NEWEST])
-def test_one_wheel_runs_on_each_torch(sources, torch, tmp_path):
-    install_and_use(environment_with(torch), sources["wheel"], tmp_path)
+def test_one_wheel_runs_on_each_torch(wheel, torch, tmp_path):
+    install_and_use(environment_with(torch), wheel, tmp_path)
 
 
 @pytest.mark.parametrize(
     ("source", "torch"), [("wheel", "2.11.0"), ("sdist", NEWEST), ("git", NEWEST)]
 )
-def test_each_source_runs_the_demo(sources, source, torch, tmp_path):
+def test_each_source_runs_the_demo(request, source, torch, tmp_path):
+    url = request.getfixturevalue(source)
     python = environment_with(torch)
-    install_and_use(python, f"leadnet_ext[train] @ {sources[source]}", tmp_path, f"torch=={torch}")
+    install_and_use(python, f"leadnet_ext[train] @ {url}", tmp_path, f"torch=={torch}")
     run(python.with_name("leadnet"), "demo", "--out", "demo", cwd=tmp_path)
     metrics = json.loads((tmp_path / "demo" / "results.json").read_text())["metrics"]
     assert metrics["leadnet"] > metrics["protonet"]
