@@ -42,7 +42,10 @@ def _captured(fn):
 
 
 def measure(benchmark, fn, device, rounds, budget, graphed):
-    """The median seconds of a call, over `rounds` or over about `budget` seconds."""
+    """The seconds of the fastest call, among `rounds` or in about `budget` seconds.
+
+    On a shared machine, other tenants move a median by a factor of two from one second to the next.
+    """
     if rounds is None:
         fn()  # compiles
     work = _captured(fn) if graphed else fn
@@ -60,7 +63,7 @@ def measure(benchmark, fn, device, rounds, budget, graphed):
         benchmark.pedantic(call, rounds=max(3, int(budget * calls / elapsed)))
     else:
         benchmark.pedantic(call, rounds=rounds, warmup_rounds=int(rounds > 1))
-    return benchmark.stats.stats.median
+    return benchmark.stats.stats.min
 
 
 def describe(device):

@@ -37,7 +37,9 @@ def _few(elements: int, weight: Tensor) -> bool:
     """Whether reading the rows once per attribute is cheaper than rearranging the weight."""
     if torch.compiler.is_compiling():  # a branch on sizes would pin dynamic shapes
         return False
-    return elements < 3 * weight.shape[1] * weight.shape[2]
+    _, d, e = weight.shape
+    side_by_side_already = weight.stride(0) == e * weight.stride(2)
+    return elements < 3 * d * e and not side_by_side_already
 
 
 def _each_attribute(rows: Tensor, weight: Tensor) -> Tensor:
