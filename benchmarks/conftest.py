@@ -73,7 +73,7 @@ def pytest_terminal_summary(terminalreporter, config):
     results = config.stash[_RESULTS]
     if results:
         machine = timing.describe(torch.device(config.getoption("--device")))
-        terminalreporter.section("fastest call, and each form's time over the fused one")
+        terminalreporter.section("median time, and each form's time over the fused one")
         terminalreporter.line("\n".join([machine, *ratios.table(results)]))
         if config.getoption("--ratios-json"):
             ratios.save(results, machine, config.getoption("--ratios-json"))

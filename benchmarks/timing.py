@@ -42,10 +42,7 @@ def _captured(fn):
 
 
 def measure(benchmark, fn, device, rounds, budget, graphed):
-    """The seconds of the fastest call, among `rounds` or in about `budget` seconds.
-
-    On a shared machine, other tenants move a median by a factor of two from one second to the next.
-    """
+    """The median seconds of a call, over `rounds` or over about `budget` seconds."""
     if rounds is None:
         fn()  # compiles
     work = _captured(fn) if graphed else fn
@@ -63,7 +60,7 @@ def measure(benchmark, fn, device, rounds, budget, graphed):
         benchmark.pedantic(call, rounds=max(3, int(budget * calls / elapsed)))
     else:
         benchmark.pedantic(call, rounds=rounds, warmup_rounds=int(rounds > 1))
-    return benchmark.stats.stats.min
+    return benchmark.stats.stats.median
 
 
 def describe(device):
