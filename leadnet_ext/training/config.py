@@ -77,6 +77,8 @@ class DataSection(Section):
     split_by: Literal["auto", "class", "row"] = "auto"
     fractions: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.6, 0.2, 0.2)
     split_seed: NonNegativeInt = 0
+    split_way: PositiveInt = 5
+    split_rows: PositiveInt = 1
     skip_small: bool = False
 
     @field_validator("label_columns", mode="before")

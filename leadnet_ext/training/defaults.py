@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Container, Iterable
 
+import torch
 from torch import Tensor
 
 from leadnet_ext.data import Labels
@@ -56,6 +57,14 @@ def resolve_model(config: Config, kind: str, labels: Labels) -> Config:
             "model": {"backbone": backbone},
         }
     )
+
+
+def resolve_split(config: Config, labels: Labels) -> Config:
+    """The room that each split leaves. It is recorded, since the episode may then shrink."""
+    everything = [torch.arange(len(labels.codes))]
+    episode = fit_episode(config.episode, config.episode.model_fields_set, labels, everything)
+    room = {"split_way": episode.n_way, "split_rows": episode.n_shot + episode.n_query}
+    return config.with_defaults({"data": room})
 
 
 def resolve_training(

@@ -18,7 +18,12 @@ from leadnet_ext.models import LeadNet, build_backbone, input_settings
 from leadnet_ext.nn import Head, LeadNetHead, ProtoNetHead
 from leadnet_ext.training import distributed
 from leadnet_ext.training.config import Config, ModelSection
-from leadnet_ext.training.defaults import fit_episode, resolve_head, resolve_model, resolve_training
+from leadnet_ext.training.defaults import (
+    resolve_head,
+    resolve_model,
+    resolve_split,
+    resolve_training,
+)
 from leadnet_ext.training.episodic import EpisodicTrainer, omega_targets
 from leadnet_ext.training.inputs import Inputs, encode_rows
 from leadnet_ext.training.loop import Progress
@@ -89,6 +94,7 @@ class Experiment:
             raise ValueError("pretrain.steps is set, but the backbone has nothing to train")
 
         self.store = decode(dataset, preprocessing, progress)
+        config = resolve_split(config, dataset.labels)
         if beginning is not None and beginning.fingerprint == self.store.fingerprint:
             self.splits, ranks = beginning.splits, beginning.ranks
         else:
@@ -131,18 +137,15 @@ class Experiment:
         self.config = config.with_defaults({"model": options})
 
     def _split(self, config: Config) -> dict[str, Tensor]:
-        data, everything = config.data, [torch.arange(len(self.dataset))]
-        episode = fit_episode(
-            config.episode, config.episode.model_fields_set, self.dataset.labels, everything
-        )
+        data = config.data
         splits = split_dataset(
             self.dataset,
             self.store,
             by=data.split_by,
             fractions=data.fractions,
             seed=data.split_seed,
-            n_way=episode.n_way,
-            min_rows=episode.n_shot + episode.n_query,
+            n_way=data.split_way,
+            min_rows=data.split_rows,
         )
         sizes = ", ".join(f"{len(splits[name]):,} {name}" for name in SPLITS)
         for note in (*splits.notes, f"Rows, split by {splits.by}: {sizes}"):

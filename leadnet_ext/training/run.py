@@ -177,7 +177,8 @@ class Run:
             stored = config.from_tables(stored).model_dump()
         before, now = flatten(stored), flatten(config.model_dump())
         # Data may move, since its fingerprint is checked.
-        free = ("runtime.", "data.path", "data.images", "target.")
+        free: tuple[str, ...] = ("runtime.", "data.path", "data.images", "target.")
+        free += ("data.split_way", "data.split_rows")  # A resumed run keeps its splits.
         changes = [
             f"{key} was {before.get(key)!r} and is {now.get(key)!r}"
             for key in sorted(before.keys() | now.keys())
