@@ -44,6 +44,7 @@ def backend(request):
 
 @pytest.fixture
 def set_threads():
+    """The simulator has no use for threads, and TSan cannot see torch's own synchronise."""
     before = torch.get_num_threads()
-    yield torch.set_num_threads
+    yield (lambda _: None) if SIMULATED else torch.set_num_threads
     torch.set_num_threads(before)
