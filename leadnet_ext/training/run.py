@@ -176,6 +176,8 @@ class Run:
         if stored["procedure"] == config.procedure:  # Keys that are newer than the run fill in.
             stored = config.from_tables(stored).model_dump()
         before, now = flatten(stored), flatten(config.model_dump())
+        # A head's switch that is newer than the run was off in it.
+        before = {key: False for key, value in now.items() if value is False} | before
         # Data may move, since its fingerprint is checked.
         free: tuple[str, ...] = ("runtime.", "data.path", "data.images", "target.")
         free += ("data.split_way", "data.split_rows")  # A resumed run keeps its splits.
