@@ -12,6 +12,7 @@ from leadnet_ext.nn.evidence import EvidenceContext
 from leadnet_ext.nn.labels import SupportLabels, pick, query_columns, read_support_labels
 from leadnet_ext.nn.omega import known_attributes, omega
 from leadnet_ext.nn.options import HeadOptions
+from leadnet_ext.nn.prior import RowPrior
 from leadnet_ext.nn.rows import EncodedRows, Rows
 from leadnet_ext.nn.scorer import Scorer, Task, log_softmax
 from leadnet_ext.nn.support_set import SupportSet
@@ -43,6 +44,7 @@ class Head(Scorer):
             self.context = EvidenceContext(options.n_attributes)
         elif options.context != "none":
             self.context = TripletContext(options)
+        self.prior = RowPrior(options) if options.prior and options.context == "evidence" else None
 
     @property
     def config(self) -> dict[str, Any]:
@@ -74,7 +76,8 @@ class Head(Scorer):
         `support_view` is an augmented copy of the support, which joins the context and never the
         prototypes. Rows where `support_mask` is false are left out.
         """
-        task, rows = self._read(support, support_labels, query, support_view, support_mask, n_way)
+        labels = self._labels(support, support_labels, query, support_view, support_mask, n_way)
+        task, _, rows = self._read(support, labels, query, support_view, n_way)
         return self.scores(task, self.fuse(task, rows.points, rows.kappa_logits))
 
     def details(
@@ -91,7 +94,8 @@ class Head(Scorer):
         base_classes: Tensor | None = None,
     ) -> Details:
         """The call's scores with v and κ and, given `query_labels`, the value of `loss`."""
-        task, rows = self._read(support, support_labels, query, support_view, support_mask, n_way)
+        labels = self._labels(support, support_labels, query, support_view, support_mask, n_way)
+        task, points, rows = self._read(support, labels, query, support_view, n_way)
         fused = self.fuse(task, rows.points, rows.kappa_logits)
         loss = None
         if query_labels is not None:
@@ -102,6 +106,8 @@ class Head(Scorer):
             known = known_attributes(task, task_attribute, base_classes)
             if known is not None and self.options.balance > 0:
                 loss = loss + self.options.balance * omega(self.options, task, rows, columns, known)
+            if self.training and self.prior is not None and task.log_v is not None:
+                loss = loss + self.prior.imitation(points, labels, task.log_v)
         kappa_query, kappa_key = (
             None if logits is None else logits.softmax(-1)
             for logits in (rows.kappa_logits, task.kappa_logits)
@@ -189,7 +195,7 @@ class Head(Scorer):
     def _drops_inputs(self) -> bool:
         return self.training and self.options.input_dropout > 0
 
-    def _read(
+    def _labels(
         self,
         support: Features,
         support_labels: Tensor,
@@ -197,21 +203,33 @@ class Head(Scorer):
         view: Features | None,
         mask: Tensor | None,
         n_way: int | None,
-    ) -> tuple[Task, Rows]:
-        """Check a call's arguments, and turn them into a task and the queries' rows."""
+    ) -> SupportLabels:
+        """Check a call's arguments, and number the support's classes."""
         self._check_episode(support, query, view)
-        labels = read_support_labels(support, support_labels, mask, n_way)
+        return read_support_labels(support, support_labels, mask, n_way)
+
+    def _read(
+        self,
+        support: Features,
+        labels: SupportLabels,
+        query: Features,
+        view: Features | None,
+        n_way: int | None,
+    ) -> tuple[Task, Tensor, Rows]:
+        """The task, the support's points and the queries' rows."""
         side_rows, query_rows = self._rows(self._sides(support, view), query, labels.mask)
         task = self._task(side_rows, labels, may_be_empty=n_way is not None)
+        points = side_rows[0].points
         if self.kappa is None:
-            return task, query_rows
+            return task, points, query_rows
         assert side_rows[0].features is not None
         prototypes, _ = labels.means(side_rows[0].features)
         if query_rows.features is None:
-            return task._replace(kappa_logits=self.kappa(prototypes)), query_rows
+            return task._replace(kappa_logits=self.kappa(prototypes)), points, query_rows
         together = self.kappa(torch.cat([prototypes, query_rows.features], -2))
         of_keys, of_queries = together.split([labels.n_way, query.shape[-2]], -2)
-        return task._replace(kappa_logits=of_keys), query_rows._replace(kappa_logits=of_queries)
+        query_rows = query_rows._replace(kappa_logits=of_queries)
+        return task._replace(kappa_logits=of_keys), points, query_rows
 
     def _check_episode(self, support: Features, query: Features, view: Features | None) -> None:
         self.check_rows("support", support)
@@ -251,6 +269,7 @@ class Head(Scorer):
         bounded: bool = False,
     ) -> Task:
         keys, count = labels.means(sides[0].points)
+        prior = None if self.prior is None else self.prior(keys, count)
         origin = None
         if self.options.center:
             origin = (
@@ -273,4 +292,4 @@ class Head(Scorer):
             points = rows.points if origin is None else rows.points - origin
             means, count = labels.means(points) if len(sides) > 1 else (keys, count)
             logits = self.context(points, labels, means, count, self.maps, self.temperature)
-        return task._replace(log_v=log_softmax(logits))
+        return task._replace(log_v=log_softmax(logits if prior is None else logits + prior))

@@ -14,7 +14,15 @@ _CHOICES = {
     "omega_on": ("context", "kappa"),
 }
 _SIZES = ("dim", "n_attributes", "map_dim", "hidden_dim")
-_FLAGS = ("center", "kappa", "rescale_kappa", "deep_context", "learn_temperature", "normalize")
+_FLAGS = (
+    "center",
+    "kappa",
+    "rescale_kappa",
+    "deep_context",
+    "learn_temperature",
+    "normalize",
+    "prior",
+)
 _UPPER_BOUNDS = {
     "temperature": math.inf,
     "margin": math.inf,
@@ -49,6 +57,7 @@ class HeadOptions:
     hidden_dim: int = 128
     omega_on: str = "context"
     balance: float = 0.1
+    prior: bool = False
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

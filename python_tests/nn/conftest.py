@@ -7,6 +7,7 @@ DIM, C = 7, 3
 BUILDERS = {
     "default": lambda: LeadNetHead(DIM, C, map_dim=5),
     "evidence-diagonal": lambda: LeadNetHead(DIM, C, maps="diagonal", metric="sqeuclidean"),
+    "prior": lambda: LeadNetHead(DIM, C, map_dim=5, prior=True, hidden_dim=6),
     "triplet": lambda: LeadNetHead(DIM, C, map_dim=5, context="triplet", kappa=True, hidden_dim=6),
     "one-vs-rest": lambda: LeadNetHead(
         DIM, C, map_dim=5, context="one_vs_rest", deep_context=True, hidden_dim=6

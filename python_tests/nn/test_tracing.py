@@ -50,3 +50,9 @@ def test_per_episode_gradients_by_vmap(name, episode):
     support, query = rows(2, 8).requires_grad_(), rows(2, 5)
     got = torch.func.vmap(torch.func.grad(loss))(support, query)
     assert_close(got, torch.autograd.grad(2 * loss(support, query), support)[0])
+
+
+def test_the_prior_trains_in_one_graph(episode):
+    torch.compiler.reset()
+    head = build("prior").train()
+    assert torch.compile(step, fullgraph=True, backend="eager")(head, *episode).isfinite()
