@@ -82,8 +82,14 @@ class MixedAttributeHead(Scorer):
         *,
         support_mask: Tensor | None = None,
     ) -> Tensor:
-        """Eq. 8, averaged over the queries whose label has a support row."""
-        log_p, log_v = self._fit(support, support_labels, query, query_labels, support_mask)
+        """Eq. 8, averaged over the queries whose label has a support row.
+
+        With the table, each space is weighted by its share of the labels to the power
+        `parsimony`. That charges for dividing an attribute, so spare spaces end up empty.
+        """
+        log_p, log_v = self._fit(
+            support, support_labels, query, query_labels, support_mask, self.mixed.parsimony
+        )
         counted = ~log_p.isneginf()
         loss = -log_p.where(counted, 0).sum() / counted.sum().clamp_min(1)
         if log_v is None:
@@ -155,6 +161,7 @@ class MixedAttributeHead(Scorer):
         query: Tensor,
         query_labels: Tensor,
         mask: Tensor | None,
+        parsimony: float = 0.0,
     ) -> tuple[Tensor, Tensor | None]:
         """Each query's log-likelihood `[..., Q]`, and its log v `[..., Q, C]`."""
         self.check_rows("support", support)
@@ -184,6 +191,10 @@ class MixedAttributeHead(Scorer):
             tau = (log_v.exp() @ log_a.exp().mT).clamp(1e-12, 1)
         bias = log_a if self.table is not None and log_a is not None else keys.new_zeros(())
         bias = torch.where((count == 0).unsqueeze(-1), -torch.inf, bias)
+        log_context = None if log_v is None else log_v.unsqueeze(-2)
+        if self.table is not None and log_context is not None and parsimony > 0:
+            log_share = log_softmax(log_softmax(self.table).logsumexp(0))
+            log_context = log_context + parsimony * log_share
 
         scores = self.maps.logits(
             self.maps(query),
@@ -192,7 +203,7 @@ class MixedAttributeHead(Scorer):
             kappa_key=None if self.kappa is None else self.kappa(keys).softmax(-1),
             bias=bias.unsqueeze(-3),
             tau=tau,
-            log_context=None if log_v is None else log_v.unsqueeze(-2),
+            log_context=log_context,
             temperature=self.temperature,
             fusion=self.mixed.fusion,
         )

@@ -29,6 +29,7 @@ class MixedOptions:
     temperature: float = 0.1
     hidden_dim: int = 64
     evenness: float = 0.0
+    parsimony: float = 0.9
 
     def __post_init__(self) -> None:
         require_sizes(n_labels=self.n_labels)
@@ -36,6 +37,9 @@ class MixedOptions:
         checks.option("tau", self.tau, ("none", "tied", "free"))
         checks.option("fusion", self.fusion, ("per_attribute", "paper"))
         checks.number("evenness", self.evenness)
+        checks.number("parsimony", self.parsimony)
+        if not 0 <= self.parsimony <= 1:
+            raise ValueError(f"parsimony must be in 0..1, got {self.parsimony!r}")
         if self.tau == "tied" and self.selector == "none":
             raise ValueError("tau='tied' needs a selector to be tied to, got selector='none'")
 

@@ -17,6 +17,7 @@ _KIND = "mixed-attribute or regression model"
 _HEADS: dict[str, Any] = {
     head.kind: head for head in (MixedAttributeHead, MixedRidgeHead, RidgeHead, AverageHead)
 }
+_IF_ABSENT = {MixedAttributeHead.kind: {"parsimony": 0.0}}  # Older files and recipes lack these.
 
 
 class AttributeModel(nn.Module):
@@ -41,6 +42,7 @@ class AttributeModel(nn.Module):
         self.backbone = build_backbone(
             input_shape=preprocessing.input_shape, pretrained=pretrained, **backbone_spec
         )
+        head_config = _IF_ABSENT.get(head_kind, {}) | head_config
         try:
             self.head: Any = _HEADS[head_kind](**head_config | {"dim": self.backbone.out_features})
         except (TypeError, ValueError) as error:

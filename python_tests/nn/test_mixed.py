@@ -44,7 +44,7 @@ def literal_v(head, support, labels, x, y):
     return net.classifier(pooled).softmax(-1)
 
 
-def literal(head, support, labels, x, y):
+def literal(head, support, labels, x, y, shares=1):
     options, classes = head.mixed, torch.arange(L)
     keys = torch.stack([support[labels == n].mean(0) for n in classes])
     z = F.cosine_similarity(head.spaces(x[None]), head.spaces(keys), dim=-1) / options.temperature
@@ -65,7 +65,7 @@ def literal(head, support, labels, x, y):
     if options.fusion == "paper":
         return ((v * z[y].exp()).sum() / (tau * z).exp().sum()).log()
     weights = tau * z.exp() * (1 if head.table is None else head.table.softmax(-1))
-    return (v * weights[y] / weights.sum(0)).sum().log()
+    return (shares * v * weights[y] / weights.sum(0)).sum().log()
 
 
 def test_values_and_gradients_are_those_of_the_formulas(head):
@@ -78,6 +78,37 @@ def test_values_and_gradients_are_those_of_the_formulas(head):
     wanted = torch.stack(wanted).view(2, 7)
     torch.testing.assert_close(got, wanted)
     torch.testing.assert_close(*(torch.autograd.grad(x.sum(), inputs) for x in (got, wanted)))
+
+
+@pytest.mark.parametrize("parsimony", [0, 0.9])
+def test_the_loss_weighs_each_space_by_its_share_of_the_labels(parsimony):
+    torch.manual_seed(0)
+    head = MixedAttributeHead(D, C, L, parsimony=parsimony).double()
+    head.table.data.normal_()
+    support, labels, query, own = task()
+    shares = head.table.softmax(-1).mean(0) ** parsimony
+    rows = zip(query, own, strict=True)
+    wanted = -torch.stack([literal(head, support, labels, *row, shares) for row in rows]).mean()
+    losses = head.loss(support, labels, query, own), wanted
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(x, [*head.parameters()]) for x in losses))
+
+
+@pytest.mark.parametrize(("options", "whole"), [({}, True), ({"parsimony": 0}, False)])
+def test_spare_spaces_end_up_empty(options, whole):
+    torch.manual_seed(0)
+    truth = torch.stack([torch.randint(4, (2000,)), torch.randint(4, 10, (2000,))], 1)
+    rows = (F.one_hot(truth).sum(1) + 0.25 * torch.randn(2000, 10)) @ torch.randn(10, 16)
+    labels = truth.gather(1, torch.randint(2, (2000, 1)))[:, 0]
+    head = MixedAttributeHead(16, 4, 10, **options)
+    optimizer = torch.optim.Adam(head.parameters(), 2e-2)
+    for support, query in torch.randint(2000, (150, 2, 80)):
+        optimizer.zero_grad()
+        head.loss(rows[support], labels[support], rows[query], labels[query]).backward()
+        optimizer.step()
+    head.remember(rows, labels)
+    owned = sorted(space.nonzero()[:, 0].tolist() for space in head.offered.T)
+    assert (owned == [[], [], [0, 1, 2, 3], [4, 5, 6, 7, 8, 9]]) == whole
 
 
 def test_padding_and_labels_without_support_change_nothing(head):
@@ -122,6 +153,7 @@ def test_bad_calls_name_their_cause(head):
         "leading sizes": lambda: head(support, labels, query[None], own),
         "finite": lambda: head.remember(support * torch.nan, labels),
         "selector must be one of": lambda: MixedAttributeHead(D, C, L, selector="x"),
+        "parsimony must be in": lambda: MixedAttributeHead(D, C, L, parsimony=2),
         "needs a selector": lambda: MixedAttributeHead.minus(D, C, L, tau="tied"),
     }.items():
         with pytest.raises(ValueError, match=message):

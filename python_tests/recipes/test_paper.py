@@ -8,6 +8,7 @@ import torch
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
+from leadnet_ext.nn import MixedOptions
 from leadnet_ext.recipes import colored_digits, load_recipe, run_recipe
 from leadnet_ext.recipes.confusing_regression import true_curves
 from leadnet_ext.recipes.fewshot_regression import draw_curves
@@ -57,6 +58,13 @@ def test_colored_digits_finds_both_attributes(digits, tmp_path, monkeypatch):
     assert {model.label_names[label] for label in predicted} == {"red", "0"}
     with pytest.raises(ValueError, match=r"must end in sizes \[3, 8, 8\]"):
         model.encode(torch.zeros(1, 3, 9, 9))
+
+
+def test_a_recipe_that_does_not_name_parsimony_has_none(digits):
+    config = load_recipe("colored-digits", digits)
+    older = config.model_copy(update={"model": colored_digits.MixedModelChoice()})
+    heads = (colored_digits.ColoredDigits(recipe, None).model.head for recipe in (config, older))
+    assert [head.config["parsimony"] for head in heads] == [MixedOptions.parsimony, 0]
 
 
 def test_confusing_regression_needs_no_seed_points(tmp_path):
