@@ -16,7 +16,9 @@ Sheet<T> sheet_for(const AttributeArgs& a, void* whole, int64_t b, Range queries
                    Buffer<T>& scratch) {
   if (whole) return Sheet<T>::of(a, whole, b, queries.begin);
   const int64_t columns = padded<T>(queries.size());
-  return {scratch.reserve(Sheet<T>::lines(a) * columns), nullptr, a.N, queries.begin, columns};
+  const int64_t used = streamed_side(a.Q, a.N) == Side::key ? queries.size() : columns;
+  return Sheet<T>::laid_out(a, scratch.reserve(Sheet<T>::per_column(a) * used), queries.begin,
+                            columns);
 }
 
 template <class T>
@@ -32,12 +34,13 @@ void attribute_forward(const AttributeArgs& a) {
   void* whole = a.saved || !plan.staged() ? a.saved : between_stages.reserve(a.saved_size());
 
   parallel(plan.grid.count(), [&](int64_t part) {
-    SimilarityForward<T> similarities(a, maps);
+    SimilarityForward<T> similarities(a, maps, plan, part);
     FusionStage<T> fusion(a, operands);
     Buffer<T> scratch;
+    const Range keys = plan.grid.range(part, kKeys);
     plan.each_chunk(plan.grid, part, [&](int64_t b, Range queries) {
       const Sheet<T> sheet = sheet_for(a, whole, b, queries, scratch);
-      similarities.run(b, queries, plan.grid.range(part, kAttributes), sheet);
+      plan.each_tile(b, queries, keys, [&](const Tile& tile) { similarities.run(tile, sheet); });
       if (!plan.staged()) fusion.forward(b, queries, sheet);
     });
   });
@@ -66,8 +69,8 @@ void attribute_backward(const AttributeArgs& a) {
   const Maps<T> maps(a);
   const Operands<T> operands(a);
   const Operand<T> grad_out(a.out, 0);
-  const OperandGradients operand_sums(g, fusion_grid);
-  const FeatureGradients<T> feature_sums(a, plan.grid);
+  const OperandGradients operand_sums(a, fusion_grid);
+  const FeatureGradients<T> feature_sums(a, plan);
   const bool features = g.query || g.key || g.scale || g.shift;
   Buffer<T> between_stages;
   void* whole = plan.staged() ? between_stages.reserve(a.saved_size()) : nullptr;
@@ -85,11 +88,14 @@ void attribute_backward(const AttributeArgs& a) {
     SimilarityBackward<T> similarities(a, maps, feature_sums, plan, part);
     FusionStage<T> fusion(a, operands);
     Buffer<T> scratch;
+    const Range keys = plan.grid.range(part, kKeys);
     plan.each_chunk(plan.grid, part, [&](int64_t b, Range queries) {
       const Sheet<T> saved = Sheet<T>::of(a, a.saved, b, queries.begin),
                      grad = sheet_for(a, whole, b, queries, scratch);
       if (!plan.staged()) fusion.backward(b, queries, saved, grad_out, grad, operand_sums, part);
-      if (features) similarities.run(b, queries, saved, grad);
+      if (!features) return;
+      plan.each_tile(b, queries, keys,
+                     [&](const Tile& tile) { similarities.run(tile, saved, grad); });
     });
   });
   operand_sums.finish();

@@ -1,4 +1,4 @@
-// The weighted average of Eq. 5, with a query in each lane.
+// The weighted average of Eq. 5, with a query or a key in each lane.
 #pragma once
 
 #include "cpu/operands.h"
@@ -6,32 +6,36 @@
 namespace leadnet::cpu {
 namespace {
 
-template <class T>
+template <class T, bool ByKey>
 class Average {
   using V = Vec<T>;
+  using W = Walk<T, ByKey>;
+  static constexpr int64_t kQueriesPerWalk = ByKey ? 1 : kLanes<T>;
 
  public:
   explicit Average(const AverageArgs& a)
       : a_(a),
         similarity_(a.in.similarity, 0),
-        values_(a.in.values, 0),
-        bias_(a.in.bias, 0),
+        values_(a.in.values, 0, turns_values(a.in.values)),
+        bias_(a.in.bias, 0, ByKey && worth_turning(a.in.bias, a.Q, a.N)),
         cooled_(splat<V>(inverse_temperature<T>(a.in.temperature, a.fixed_temperature))),
-        grid_(split_rows(a.B, ceil_div(a.Q, kLanes<T>), 0,
+        steps_(ceil_div(a.N, W::kKeysPerStep)),
+        grid_(split_rows(a.B, ceil_div(a.Q, kQueriesPerWalk), 0,
                          threads_for(a.B * a.Q * a.N * a.C * (a.V + 50.0)))) {}
 
   void forward() const {
-    each_softmax(0, [&](int64_t, Lanes at, int64_t c, const V* weights, V*) {
-      value_tiles(at, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
-        constexpr int W = size;
-        V sum[W] = {};
-        for (int64_t n = 0, N = a_.N; n < N; ++n) {
-          LEADNET_UNROLL for (int v = 0; v < W; ++v) sum[v] = weights[n] * value(n, v) + sum[v];
+    each_softmax(0, [&](int64_t, W walk, int64_t c, const V* weights, V*) {
+      value_tiles(walk, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
+        constexpr int S = size;
+        V sum[S] = {};
+        for (int64_t i = 0; i < walk.steps; ++i) {
+          LEADNET_UNROLL for (int v = 0; v < S; ++v) sum[v] = weights[i] * value(i, v) + sum[v];
         }
-        T* const to = a_.out.as<T>() + a_.out.offset(at.b, at.q, c, first);
+        T* const to = a_.out.as<T>() + a_.out.offset(walk.b, walk.q, c, first);
+        if constexpr (ByKey) return sum_each<S>(sum, to);
         const int64_t stride = a_.out.stride[kQueries];
-        each_lane<T>(at.count, [&](int i) LEADNET_INLINE {
-          LEADNET_UNROLL for (int v = 0; v < W; ++v) to[i * stride + v] = sum[v][i];
+        each_lane<T>(walk.count, [&](int i) LEADNET_INLINE {
+          LEADNET_UNROLL for (int v = 0; v < S; ++v) to[i * stride + v] = sum[v][i];
         });
       });
     });
@@ -40,116 +44,141 @@ class Average {
   void backward() const {
     const Operand<T> grad_out(a_.out, 0);  // its axes [B, Q, C, V] stand in for [B, Q, N, C]
     const PartialSums<T> grad_similarity(a_.grad.similarity, grid_, 0, false);
-    const OperandGradient grad_values(a_.grad.values, grid_), grad_bias(a_.grad.bias, grid_),
-        grad_temperature(a_.grad.temperature, grid_);
-    const int64_t N = a_.N, n_sums = a_.grad.values ? a_.V * N : 0;
-    each_softmax(N + n_sums, [&](int64_t part, Lanes at, int64_t c, const V* weights, V* along) {
-      // The values' gradient stays in lanes, [V][N], over a part's queries of one episode.
-      V* const value_sums = along + N;
-      const Range vectors = grid_.range(part, kQueries);
-      const bool starts = c == 0 && at.q == vectors.begin * kLanes<T>;
-      const bool ends = c + 1 == a_.C && at.q == (vectors.end - 1) * kLanes<T>;
-      std::fill_n(along, starts ? N + n_sums : N, V{});
-      value_tiles(at, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
-        constexpr int W = size;
-        V g[W];
-        LEADNET_UNROLL for (int v = 0; v < W; ++v) g[v] = grad_out.line(at, first + v)[c];
-        const Mask<T> valid = first_lanes<T>(at.count);
-        for (int64_t n = 0; n < N; ++n) {
-          V sum = along[n];
-          LEADNET_UNROLL for (int v = 0; v < W; ++v) sum = g[v] * value(n, v) + sum;
-          along[n] = sum;
+    const OperandGradient grad_values(a_.grad.values, grid_),
+        grad_temperature(a_.grad.temperature, grid_),
+        grad_bias(a_.grad.bias, grid_, ByKey && worth_turning(a_.grad.bias, a_.Q, a_.N));
+    const int64_t steps = steps_, n_sums = a_.grad.values ? a_.V * steps : 0;
+    each_softmax(steps + n_sums, [&](int64_t part, W walk, int64_t c, const V* weights, V* along) {
+      // The values' gradient stays in lanes, [V][steps], over a part's queries of one episode.
+      V* const value_sums = along + steps;
+      const Range walks = grid_.range(part, kQueries);
+      const bool starts = c == 0 && walk.q == walks.begin * kQueriesPerWalk;
+      const bool ends = c + 1 == a_.C && walk.q == (walks.end - 1) * kQueriesPerWalk;
+      std::fill_n(along, starts ? steps + n_sums : steps, V{});
+      const Mask<T> valid = first_lanes<T>(ByKey ? kLanes<T> : walk.count);
+      value_tiles(walk, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
+        constexpr int S = size;
+        const Walk<T, false> queries{walk.b, walk.q, 0, walk.queries()};
+        V g[S];
+        LEADNET_UNROLL for (int v = 0; v < S; ++v) {
+          const auto line = grad_out.line(queries, first + v);
+          g[v] = ByKey ? line.of_keys(c) : line[c];
+        }
+        for (int64_t i = 0; i < steps; ++i) {
+          V sum = along[i];
+          LEADNET_UNROLL for (int v = 0; v < S; ++v) sum = g[v] * value(i, v) + sum;
+          along[i] = sum;
           if (n_sums == 0) continue;
-          const V weight = valid ? weights[n] : V{};
-          LEADNET_UNROLL for (int v = 0; v < W; ++v) value_sums[(first + v) * N + n] +=
+          const V weight = valid ? weights[i] : V{};
+          LEADNET_UNROLL for (int v = 0; v < S; ++v) value_sums[(first + v) * steps + i] +=
               g[v] * weight;
         }
       });
       for (int64_t v = 0; ends && n_sums > 0 && v < a_.V; ++v) {
-        grad_values.of(part).add_by_key({at.b, 0, kLanes<T>}, v, value_sums + v * N, N);
+        const W all{walk.b, 0, steps, ByKey ? walk.count : kLanes<T>};
+        grad_values.of(part).add_steps(all, v, value_sums + v * steps);
       }
-      const auto bias_sink = grad_bias.of(part);
       V mean{}, temperature{};
-      for (int64_t n = 0; n < N; ++n) mean = weights[n] * along[n] + mean;
-      const auto sim = similarity_.line(at, c), bias = bias_.line(at, c);
-      const View& out = a_.grad.similarity;
-      T* const grad_sim = grad_similarity.of(part);
-      for (int64_t n = 0; n < N; ++n) {
-        const V g = AverageEntry<V>::term_gradient(weights[n], along[n], mean),
-                scaled = g * cooled_;
-        if (grad_sim) {
-          T* to = grad_sim + out.offset(at.b, at.q, n, c);
-          const int64_t stride = out.stride[kQueries];
-          each_lane<T>(at.count, [&](int i) LEADNET_INLINE { to[i * stride] = scaled[i]; });
-        }
-        if (bias_sink) bias_sink.add(at, n, c, g);
-        if (a_.grad.temperature)
-          temperature += AverageEntry<V>{sim[n], cooled_, bias[n]}.temperature_gradient(g);
+      for (int64_t i = 0; i < steps; ++i) mean = weights[i] * along[i] + mean;
+      mean = W::sum_of_keys(mean);
+      for (int64_t i = 0; i < steps; ++i) {
+        along[i] = AverageEntry<V>::term_gradient(weights[i], along[i], mean);
       }
-      if (a_.grad.temperature) grad_temperature.of(part).add(at, 0, 0, temperature);
+      if (const auto sink = grad_bias.of(part)) sink.add_steps(walk, c, along);
+      if (T* to = grad_similarity.of(part)) {
+        const View& out = a_.grad.similarity;
+        const int64_t per_lane = out.stride[W::kLaneAxis];
+        const int64_t per_step = out.stride[kKeys] * W::kKeysPerStep;
+        to += out.offset(walk.b, walk.q, 0, c);
+        for (int64_t i = 0; i < steps; ++i, to += per_step) {
+          store_strided(to, per_lane, along[i] * cooled_, walk.lanes(i));
+        }
+      }
+      if (!a_.grad.temperature) return;
+      each_entry(walk, c, [&](int64_t i, const AverageEntry<V>& entry) LEADNET_INLINE {
+        temperature += entry.temperature_gradient(along[i]);
+      });
+      grad_temperature.of(part).add(walk, 0, 0, temperature);
     });
     grad_similarity.finish(), grad_values.finish(), grad_bias.finish(), grad_temperature.finish();
   }
 
  private:
-  // Calls f(part, queries, attribute, the keys' weights, `spare` vectors of scratch).
+  static bool turns_values(const View& values) { return ByKey && values.stride[kKeys] > 1; }
+
+  // Calls f(part, walk, attribute, the keys' weights, `spare` vectors of scratch).
   template <class F>
   void each_softmax(int64_t spare, F f) const {
     parallel(grid_.count(), [&](int64_t part) {
-      const Range episodes = grid_.range(part, kEpisodes), vectors = grid_.range(part, kQueries);
-      Buffer<V> scratch(a_.N + spare);
+      const Range episodes = grid_.range(part, kEpisodes), walks = grid_.range(part, kQueries);
+      const Range queries{walks.begin * kQueriesPerWalk,
+                          std::min(a_.Q, walks.end * kQueriesPerWalk)};
+      Buffer<V> scratch(steps_ + spare);
       for (int64_t b = episodes.begin; b < episodes.end; ++b) {
-        for (int64_t q = vectors.begin * kLanes<T>; q < vectors.end * kLanes<T>; q += kLanes<T>) {
-          const Lanes at{b, q, lanes_left<T>(q, a_.Q)};
+        W::each(b, queries, a_.N, [&](W walk) {
           for (int64_t c = 0; c < a_.C; ++c) {
-            softmax(at, c, scratch.data());
-            f(part, at, c, scratch.data(), &scratch[a_.N]);
+            softmax(walk, c, scratch.data());
+            f(part, walk, c, scratch.data(), &scratch[steps_]);
           }
-        }
+        });
       }
     });
   }
 
-  // Covers the columns of the values with calls of f(size as a constant, first, value(n, column)).
+  // Covers the values' columns with calls of f(size as a constant, first, value(step, column)).
   template <class F>
-  LEADNET_HD void value_tiles(Lanes at, F f) const {
+  LEADNET_HD void value_tiles(W walk, F f) const {
     const auto tile = [&](auto size, int64_t first) LEADNET_INLINE {
-      constexpr int W = size;
-      const T* columns[W];
-      for (int v = 0; v < W; ++v) columns[v] = values_.line(at, first + v).data;
-      const int64_t stride = values_.line(at, 0).per_key;
-      f(size, first, [&](int64_t n, int v) LEADNET_INLINE { return columns[v][n * stride]; });
+      const auto line = values_.line(walk, first);
+      const int64_t per_column = values_.view().stride[3];
+      f(size, first, [&](int64_t i, int v) LEADNET_INLINE {
+        const T* from = line.data + v * per_column + i * line.per_step;
+        return ByKey && line.per_lane == 1 ? load(from, walk.lanes(i)) : splat<V>(*from);
+      });
     };
     int64_t v = 0;
     for (; v + 4 <= a_.V; v += 4) tile(std::integral_constant<int, 4>{}, v);
     for (; v < a_.V; ++v) tile(std::integral_constant<int, 1>{}, v);
   }
 
-  void softmax(Lanes at, int64_t c, V* __restrict weights) const {
-    const auto sim = similarity_.line(at, c), bias = bias_.line(at, c);
-    const int64_t N = a_.N;
+  template <class F>
+  LEADNET_HD void each_entry(W walk, int64_t c, F f) const {
+    const auto sim = similarity_.line(walk, c), bias = bias_.line(walk, c);
+    const V cooled = cooled_;
+    for (int64_t i = 0; i < walk.steps; ++i) {
+      f(i, AverageEntry<V>{sim[i], cooled, walk.of_keys(i, bias[i], minus_infinity<V>())});
+    }
+  }
+
+  void softmax(W walk, int64_t c, V* __restrict weights) const {
     LogSumExp<V> total;
-    for (int64_t n = 0; n < N; ++n)
-      total.look_at(weights[n] = AverageEntry<V>{sim[n], cooled_, bias[n]}.term());
-    for (int64_t n = 0; n < N; ++n) weights[n] = total.add_seen(weights[n]);
+    each_entry(walk, c, [&](int64_t i, const AverageEntry<V>& entry) LEADNET_INLINE {
+      total.look_at(weights[i] = entry.term());
+    });
+    total.top = W::top_of_keys(total.top);
+    for (int64_t i = 0; i < walk.steps; ++i) weights[i] = total.add_seen(weights[i]);
+    total.sum = W::sum_of_keys(total.sum);
     const V inverse = total.inverse_sum();
-    for (int64_t n = 0; n < N; ++n) weights[n] *= inverse;
+    for (int64_t i = 0; i < walk.steps; ++i) weights[i] *= inverse;
   }
 
   const AverageArgs& a_;
   const Operand<T> similarity_, values_, bias_;
   const V cooled_;
-  const Grid grid_;  // its second axis counts vectors of queries
+  const int64_t steps_;
+  const Grid grid_;  // its second axis counts walks
 };
+
+inline bool averages_by_key(const AverageArgs& a) { return streamed_side(a.Q, a.N) == Side::key; }
 
 template <class T>
 void average_forward(const AverageArgs& a) {
-  Average<T>(a).forward();
+  averages_by_key(a) ? Average<T, true>(a).forward() : Average<T, false>(a).forward();
 }
 
 template <class T>
 void average_backward(const AverageArgs& a) {
-  Average<T>(a).backward();
+  averages_by_key(a) ? Average<T, true>(a).backward() : Average<T, false>(a).backward();
 }
 
 }  // namespace

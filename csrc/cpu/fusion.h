@@ -1,4 +1,4 @@
-// Runs the steps of math/fusion.h on a sheet, with a query in each lane.
+// Runs the steps of math/fusion.h on a sheet, along the lanes of its streamed side.
 //
 // A log-sum-exp takes two passes here, the largest term and then the sum. That leaves the
 // exponentials alone in a short loop, where the processor overlaps several of them.
@@ -15,15 +15,18 @@ class FusionStage {
 
  public:
   FusionStage(const AttributeArgs& a, const Operands<T>& operands)
-      : a_(a),
-        in_(operands),
-        keys_(a.N),
-        spaces_(a.C),
-        terms_(a.fusion == Fusion::none ? 0 : a.C * a.N) {}
+      : a_(a), in_(operands), by_key_(streamed_side(a.Q, a.N) == Side::key), fusion_(a.fusion) {
+    const AttributeTensors& in = a.in;
+    const bool operand = in.kappa_query || in.kappa_key || in.bias || in.tau || in.log_context;
+    if (fusion_ == Fusion::sum && a.C == 1 && !operand && !in.temperature) fusion_ = Fusion::none;
+    if (fusion_ == Fusion::none) return;
+    const int64_t steps = by_key_ ? ceil_div(a.N, kLanes<T>) : a.N;
+    keys_.reserve(steps), spaces_.reserve(a.C), terms_.reserve(a.C * steps);
+  }
 
   void forward(int64_t b, Range queries, const Sheet<T>& sheet) {
-    each_vector(b, queries, [&](auto fusion, Lanes at) {
-      this->template forward<Fusion(decltype(fusion)::value)>(at, sheet);
+    each_walk(b, queries, [&](auto fusion, auto walk) {
+      this->template forward<Fusion(decltype(fusion)::value)>(walk, sheet);
     });
   }
 
@@ -33,8 +36,8 @@ class FusionStage {
     const Sinks sinks{sums.kappa_query.of(part), sums.kappa_key.of(part),
                       sums.bias.of(part),        sums.tau.of(part),
                       sums.log_context.of(part), sums.temperature.of(part)};
-    each_vector(b, queries, [&](auto fusion, Lanes at) {
-      this->template backward<Fusion(decltype(fusion)::value)>(at, saved, grad_out, grad, sinks);
+    each_walk(b, queries, [&](auto fusion, auto walk) {
+      this->template backward<Fusion(decltype(fusion)::value)>(walk, saved, grad_out, grad, sinks);
     });
   }
 
@@ -42,77 +45,86 @@ class FusionStage {
   struct Sinks {
     OperandGradient::Sink kappa_query, kappa_key, bias, tau, log_context, temperature;
   };
-  struct Key {
+  struct Key {  // of one step
     LogSumExp<V> logit;
     V gate, gate_gradient, scaled_gradient;
   };
   struct Space {
     LogSumExp<V> total;
     Normaliser<V> normaliser;
-    V kappa_query, summed_shares;
+    V kappa_query, weight, summed_shares;
   };
 
   template <class F>
-  void each_vector(int64_t b, Range queries, F f) {
-    with_constant<0, int(Fusion::none)>(int(a_.fusion), [&](auto fusion) {
-      for (int64_t q = queries.begin; q < queries.end; q += kLanes<T>) {
-        f(fusion, Lanes{b, q, lanes_left<T>(q, queries.end)});
-      }
+  void each_walk(int64_t b, Range queries, F f) {
+    with_constant<0, int(Fusion::none)>(int(fusion_), [&](auto fusion) {
+      const auto visit = [&](auto walk) { f(fusion, walk); };
+      by_key_ ? Walk<T, true>::each(b, queries, a_.N, visit)
+              : Walk<T, false>::each(b, queries, a_.N, visit);
     });
   }
 
-  template <Fusion F>
-  LEADNET_HD void start(Lanes at) {
-    const auto tau = in_.tau.line(at, 0);
-    const V open = splat<V>(F == Fusion::per_attribute ? 0 : 1);  // the gate of τ = 1
-    for (int64_t n = 0; n < a_.N; ++n)
-      keys_[n] = {{}, a_.in.tau ? gate_of<F>(tau[n]) : open, V{}, V{}};
-    for (int64_t c = 0; c < a_.C; ++c) spaces_[c].kappa_query = in_.kappa_query.line(at, c)[0];
+  template <class W>
+  static LEADNET_HD int64_t per_step(const Sheet<T>& sheet) {
+    return sheet.per_key * W::kKeysPerStep;
   }
 
-  // Calls f(n, entry, key, term) on the entries of attribute c.
-  template <Fusion F, class Visit>
-  LEADNET_HD void each_entry(Lanes at, int64_t c, const Sheet<T>& sheet, Visit f) const {
-    const V kappa_query = spaces_[c].kappa_query, cooled = splat<V>(in_.inverse_temperature);
-    const auto bias = in_.bias.line(at, c), log_context = in_.log_context.line(at, c);
-    const auto kappa_key = in_.kappa_key.line(at, c);
-    const T* sim = sheet.at(c, 0, at.q);
-    const int64_t N = a_.N, stride = sheet.columns;
+  template <Fusion F, class W>
+  LEADNET_HD void start(W walk) {
+    const auto tau = in_.tau.line(walk, 0);
+    const V open = splat<V>(F == Fusion::per_attribute ? 0 : 1);  // the gate of τ = 1
     Key* const keys = keys_.data();
-    V* const terms = &terms_[c * N];
-    for (int64_t n = 0; n < N; ++n, sim += stride) {
-      const Entry<F, V> entry{load(sim, at.count),
+    for (int64_t i = 0; i < walk.steps; ++i) {
+      keys[i].logit = {}, keys[i].gate_gradient = V{};
+      keys[i].gate = a_.in.tau ? gate_of<F>(tau[i]) : open;
+    }
+    for (int64_t c = 0; c < a_.C; ++c) spaces_[c].kappa_query = in_.kappa_query.line(walk, c)[0];
+  }
+
+  // Calls f(step, entry, key, term) on the entries of attribute c. Spare lanes are removed entries.
+  template <Fusion F, class W, class Visit>
+  LEADNET_HD void each_entry(W walk, int64_t c, const Sheet<T>& sheet, Visit f) const {
+    const V kappa_query = spaces_[c].kappa_query, cooled = splat<V>(in_.inverse_temperature);
+    const auto bias = in_.bias.line(walk, c), log_context = in_.log_context.line(walk, c);
+    const auto kappa_key = in_.kappa_key.line(walk, c);
+    const T* sim = sheet.at(c, 0, walk.q);
+    const int64_t stride = per_step<W>(sheet);
+    Key* const keys = keys_.data();
+    V* const terms = &terms_[c * walk.steps];
+    for (int64_t i = 0; i < walk.steps; ++i, sim += stride) {
+      const Entry<F, V> entry{load(sim, walk.lanes(i)),
                               kappa_query,
-                              splat<V>(kappa_key.data[n * kappa_key.per_key]),
+                              kappa_key.of_keys(i),
                               cooled,
-                              bias[n],
-                              keys[n].gate,
-                              log_context[n]};
-      f(n, entry, keys[n], terms[n]);
+                              walk.of_keys(i, bias[i], minus_infinity<V>()),
+                              keys[i].gate,
+                              log_context[i]};
+      f(i, entry, keys[i], terms[i]);
     }
   }
 
-  template <Fusion F>
-  LEADNET_HD void find_normalisers(Lanes at, const Sheet<T>& sheet) const {
-    const int64_t N = a_.N, C = a_.C;
+  // Leaves e^(term - top) in terms_.
+  template <Fusion F, class W>
+  LEADNET_HD void find_normalisers(W walk, const Sheet<T>& sheet) const {
+    const int64_t C = a_.C;
     Space* const spaces = spaces_.data();
     for (int64_t c = 0; c < C; ++c) {
       LogSumExp<V> total;
-      each_entry<F>(at, c, sheet, [&](int64_t, const auto& entry, Key&, V& term) LEADNET_INLINE {
+      each_entry<F>(walk, c, sheet, [&](int64_t, const auto& entry, Key&, V& term) LEADNET_INLINE {
         total.look_at(term = entry.normaliser_term());
       });
-      spaces[c].total = total;
+      spaces[c].total = {W::top_of_keys(total.top)};
     }
     if constexpr (F == Fusion::paper) {
       LogSumExp<V> joint;
       for (int64_t c = 0; c < C; ++c) joint.look_at(spaces[c].total.top);
       for (int64_t c = 0; c < C; ++c) spaces[c].total = joint;
     }
-    const V* term = terms_.data();
+    V* term = terms_.data();
     for (int64_t c = 0; c < C; ++c) {
       LogSumExp<V> total = spaces[c].total;
-      for (int64_t n = 0; n < N; ++n) total.add_seen(*term++);
-      spaces[c].total = total;
+      for (int64_t i = 0; i < walk.steps; ++i, ++term) *term = total.add_seen(*term);
+      spaces[c].total.sum = W::sum_of_keys(total.sum);
     }
     if constexpr (F == Fusion::paper) {
       for (int64_t c = 1; c < C; ++c) spaces[0].total.sum += spaces[c].total.sum;
@@ -123,13 +135,41 @@ class FusionStage {
     }
   }
 
-  // Except under `sum`, also leaves in terms_ each entry's share of a scaled gradient of 1.
-  template <Fusion F>
-  LEADNET_HD void find_logits(Lanes at, const Sheet<T>& sheet) const {
-    const int64_t N = a_.N, C = a_.C;
+  // The logits of `per_attribute` from the exponentials that find_normalisers left, which spares
+  // taking each again. Gives up on a context with keys, and where a sum comes near underflow.
+  template <class W>
+  LEADNET_HD bool mix_exponentials(W walk) const {
+    if (a_.C == 1 || a_.in.log_context.stride[kKeys] != 0) return false;
+    const int64_t C = a_.C;
+    Space* const spaces = spaces_.data();
+    LogSumExp<V> mixture;
     for (int64_t c = 0; c < C; ++c) {
-      const Normaliser<V> normaliser = spaces_[c].normaliser;
-      each_entry<F>(at, c, sheet,
+      spaces[c].weight = in_.log_context.line(walk, c)[0] - spaces[c].normaliser.log_sum;
+      mixture.look_at(spaces[c].weight);
+    }
+    for (int64_t c = 0; c < C; ++c) spaces[c].weight = mixture.add_seen(spaces[c].weight);
+    Key* const keys = keys_.data();
+    const V* term = terms_.data();
+    for (int64_t c = 0; c < C; ++c) {
+      const V weight = spaces[c].weight;
+      for (int64_t i = 0; i < walk.steps; ++i) keys[i].logit.sum += weight * *term++;
+    }
+    unsigned unsafe = 0;
+    for (int64_t i = 0; i < walk.steps; ++i) {
+      keys[i].logit.top = mixture.top;
+      unsafe |= lane_bits<T>(first_lanes<T>(walk.lanes(i)) & ~(keys[i].logit.sum > T(1e-25)));
+    }
+    for (int64_t i = 0; unsafe && i < walk.steps; ++i) keys[i].logit = {};
+    return !unsafe;
+  }
+
+  // Except under `sum`, also leaves in terms_ each entry's share of a scaled gradient of 1.
+  template <Fusion F, class W>
+  LEADNET_HD void find_logits(W walk, const Sheet<T>& sheet) const {
+    const int64_t C = a_.C;
+    for (int64_t c = 0; c < C; ++c) {
+      const Normaliser<V> normaliser = F == Fusion::sum ? Normaliser<V>{} : spaces_[c].normaliser;
+      each_entry<F>(walk, c, sheet,
                     [&](int64_t, const auto& entry, Key& key, V& term) LEADNET_INLINE {
                       if constexpr (F == Fusion::sum) {
                         Logit<F, V> logit{key.logit};
@@ -143,128 +183,150 @@ class FusionStage {
     Key* const keys = keys_.data();
     V* term = terms_.data();
     if (F != Fusion::sum && C == 1) {
-      for (int64_t n = 0; n < N; ++n) term[n] = keys[n].logit.add_only(term[n]);
+      for (int64_t i = 0; i < walk.steps; ++i) term[i] = keys[i].logit.add_only(term[i]);
       return;
     }
     for (int64_t c = 0; F != Fusion::sum && c < C; ++c) {
-      for (int64_t n = 0; n < N; ++n, ++term) *term = keys[n].logit.add_seen(*term);
+      for (int64_t i = 0; i < walk.steps; ++i, ++term) *term = keys[i].logit.add_seen(*term);
     }
   }
 
-  LEADNET_HD void write(Lanes at, int64_t n, int64_t c, V out) const {
-    T* to = a_.out.as<T>() + a_.out.offset(at.b, at.q, n, c);
-    const int64_t stride = a_.out.stride[kQueries];
-    each_lane<T>(at.count, [&](int i) LEADNET_INLINE { to[i * stride] = out[i]; });
+  // Writes value(step, attribute) to the output, which has `spaces` attributes.
+  template <class W, class Value>
+  LEADNET_HD void write(W walk, int64_t spaces, Value value) const {
+    T* const to = a_.out.as<T>() + a_.out.offset(walk.b, walk.q);
+    const int64_t per_lane = a_.out.stride[W::kLaneAxis];
+    if (W::kLaneAxis == kKeys || spaces > kLanes<T> / 2) {
+      for (int64_t i = 0; i < walk.steps; ++i) {
+        store_transposed(to + i * W::kKeysPerStep * spaces, per_lane, walk.lanes(i), spaces,
+                         [&](int64_t c) LEADNET_INLINE { return value(i, c); });
+      }
+    } else {
+      int64_t i = 0, c = 0;  // store_transposed asks for the vectors in order
+      store_transposed(to, per_lane, walk.count, walk.steps * spaces, [&](int64_t) LEADNET_INLINE {
+        const V v = value(i, c);
+        if (++c == spaces) c = 0, ++i;
+        return v;
+      });
+    }
   }
 
-  template <Fusion F>
-  __attribute__((noinline)) void forward(Lanes at, const Sheet<T>& sheet) {
-    if constexpr (F == Fusion::per_attribute || F == Fusion::paper) {
-      start<F>(at);
-      find_normalisers<F>(at, sheet);
-    } else {
-      if constexpr (F == Fusion::sum) start<F>(at);
-      for (int64_t c = 0; c < a_.C; ++c) spaces_[c].normaliser = {V{}, V{}};
-    }
-    if constexpr (F == Fusion::none) {
-      for (int64_t n = 0; n < a_.N; ++n) {
-        for (int64_t c = 0; c < a_.C; ++c) write(at, n, c, load(sheet.at(c, n, at.q), at.count));
-      }
-    } else {
-      find_logits<F>(at, sheet);
-      const bool lone = F == Fusion::per_attribute && a_.C == 1;
-      const Normaliser<V> normaliser = spaces_[0].normaliser;
-      for (int64_t n = 0, N = a_.N; n < N; ++n) {
-        const Logit<F, V> logit{keys_[n].logit};
-        write(at, n, 0, lone ? logit.total.only_term() : logit.value(normaliser));
-      }
-    }
+  template <Fusion F, class W>
+  __attribute__((noinline)) void forward(W walk, const Sheet<T>& sheet) {
+    constexpr bool kNormalises = F == Fusion::per_attribute || F == Fusion::paper;
+    if constexpr (F != Fusion::none) start<F>(walk);
+    if constexpr (kNormalises) find_normalisers<F>(walk, sheet);
     for (int64_t c = 0; a_.saved && c < a_.C; ++c) {
-      store(sheet.normaliser_top(c, at.q), spaces_[c].normaliser.top, at.count);
-      store(sheet.normaliser_log_sum(c, at.q), spaces_[c].normaliser.log_sum, at.count);
+      const Normaliser<V> normaliser = kNormalises ? spaces_[c].normaliser : Normaliser<V>{};
+      store(sheet.normaliser_top(c, walk.q), normaliser.top, walk.queries());
+      store(sheet.normaliser_log_sum(c, walk.q), normaliser.log_sum, walk.queries());
+    }
+    if constexpr (F == Fusion::none) {
+      const T *const sims = sheet.at(0, 0, walk.q), cooled = in_.inverse_temperature;
+      const int64_t stride = per_step<W>(sheet), per_space = sheet.per_space;
+      write(walk, a_.C, [&](int64_t i, int64_t c) LEADNET_INLINE {
+        return load(sims + i * stride + c * per_space, walk.lanes(i)) * cooled;
+      });
+    } else {
+      if (F != Fusion::per_attribute || !mix_exponentials(walk)) find_logits<F>(walk, sheet);
+      const bool lone = F == Fusion::per_attribute && a_.C == 1;
+      const Normaliser<V> normaliser = kNormalises ? spaces_[0].normaliser : Normaliser<V>{};
+      V* const logits = terms_.data();
+      for (int64_t i = 0; i < walk.steps; ++i) {
+        const Logit<F, V> logit{keys_[i].logit};
+        logits[i] = lone ? logit.total.only_term() : logit.value(normaliser);
+      }
+      write(walk, 1, [&](int64_t i, int64_t) LEADNET_INLINE { return logits[i]; });
     }
   }
 
-  template <Fusion F>
-  __attribute__((noinline)) void backward(Lanes at, const Sheet<T>& saved,
-                                          const Operand<T>& grad_out, const Sheet<T>& grad,
-                                          const Sinks& sinks) {
+  template <Fusion F, class W>
+  __attribute__((noinline)) void backward(W walk, const Sheet<T>& saved, const Operand<T>& grad_out,
+                                          const Sheet<T>& grad, const Sinks& sinks) {
     if constexpr (F == Fusion::none) {
-      for (int64_t c = 0; c < a_.C; ++c) {
-        const auto g = grad_out.line(at, c);
-        for (int64_t n = 0; n < a_.N; ++n) store(grad.at(c, n, at.q), g[n], at.count);
+      const int64_t C = a_.C, stride = per_step<W>(grad), per_space = grad.per_space;
+      const int64_t next = grad_out.view().stride[kAttributes];
+      T *const to = grad.at(0, 0, walk.q), cooled = in_.inverse_temperature;
+      const auto first = grad_out.line(walk, 0);
+      for (int64_t i = 0; i < walk.steps; ++i) {
+        auto g = first;
+        for (int64_t c = 0; c < C; ++c, g.data += next) {
+          store(to + i * stride + c * per_space, g[i] * cooled, walk.lanes(i));
+        }
       }
     } else {
-      start<F>(at);
+      start<F>(walk);
       for (int64_t c = 0; c < a_.C; ++c) {
-        spaces_[c].normaliser = {load(saved.normaliser_top(c, at.q), at.count),
-                                 load(saved.normaliser_log_sum(c, at.q), at.count)};
+        spaces_[c].normaliser = {walk.load_per_query(saved.normaliser_top(c, walk.q)),
+                                 walk.load_per_query(saved.normaliser_log_sum(c, walk.q))};
       }
-      if constexpr (F != Fusion::sum) find_logits<F>(at, saved);
-      const auto g = grad_out.line(at, 0);
-      for (int64_t n = 0; n < a_.N; ++n) {
-        keys_[n].scaled_gradient = Logit<F, V>{keys_[n].logit}.scaled_gradient(g[n]);
+      if constexpr (F != Fusion::sum) find_logits<F>(walk, saved);
+      const auto g = grad_out.line(walk, 0);
+      for (int64_t i = 0; i < walk.steps; ++i) {
+        keys_[i].scaled_gradient = Logit<F, V>{keys_[i].logit}.scaled_gradient(g[i]);
       }
-      find_shares<F>();
+      find_shares<F>(walk);
       V temperature{};
-      for (int64_t c = 0; c < a_.C; ++c) temperature += distribute<F>(at, c, saved, grad, sinks);
-      if (sinks.temperature) sinks.temperature.add(at, 0, 0, temperature);
-      const auto tau = in_.tau.line(at, 0);
-      for (int64_t n = 0; sinks.tau && n < a_.N; ++n) {
-        sinks.tau.add(at, n, 0, tau_gradient<F>(keys_[n].gate_gradient, tau[n]));
+      for (int64_t c = 0; c < a_.C; ++c) temperature += distribute<F>(walk, c, saved, grad, sinks);
+      if (sinks.temperature) sinks.temperature.add(walk, 0, 0, temperature);
+      const auto tau = in_.tau.line(walk, 0);
+      for (int64_t i = 0; sinks.tau && i < walk.steps; ++i) {
+        sinks.tau.add(walk, i, 0, tau_gradient<F>(keys_[i].gate_gradient, tau[i]));
       }
     }
   }
 
   // Leaves each entry's share in terms_, and sums them.
-  template <Fusion F>
-  LEADNET_HD void find_shares() const {
-    const int64_t N = a_.N, C = a_.C;
+  template <Fusion F, class W>
+  LEADNET_HD void find_shares(W walk) const {
+    const int64_t C = a_.C;
     const Key* const keys = keys_.data();
     V *term = terms_.data(), all{};
     for (int64_t c = 0; c < C; ++c) {
       V sum{};
-      for (int64_t n = 0; n < N; ++n, ++term) {
-        sum += * term =
-            F == Fusion::sum ? keys[n].scaled_gradient : keys[n].scaled_gradient * *term;
+      for (int64_t i = 0; i < walk.steps; ++i, ++term) {
+        *term = F == Fusion::sum ? keys[i].scaled_gradient : keys[i].scaled_gradient * *term;
+        sum += *term;
       }
-      spaces_[c].summed_shares = sum, all += sum;
+      all += spaces_[c].summed_shares = W::sum_of_keys(sum);
     }
     for (int64_t c = 0; F == Fusion::paper && c < C; ++c) spaces_[c].summed_shares = all;
   }
 
   // Turns the shares of attribute c into gradients. Returns the temperature's.
-  template <Fusion F>
-  LEADNET_HD V distribute(Lanes at, int64_t c, const Sheet<T>& saved, const Sheet<T>& grad,
+  template <Fusion F, class W>
+  LEADNET_HD V distribute(W walk, int64_t c, const Sheet<T>& saved, const Sheet<T>& grad,
                           const Sinks& sinks) const {
     const Normaliser<V> normaliser = spaces_[c].normaliser;
     const V summed = spaces_[c].summed_shares;
     const bool bias_by_key = sinks.bias.by_key(), context_by_key = sinks.log_context.by_key();
-    T* const grad_sim = grad.at(c, 0, at.q);
-    const int64_t stride = grad.columns;
+    T* const grad_sim = grad.at(c, 0, walk.q);
+    const int64_t stride = per_step<W>(grad);
     V kappa_query{}, bias{}, log_context{}, temperature{};
-    each_entry<F>(at, c, saved,
-                  [&](int64_t n, const auto& entry, Key& key, V& term) LEADNET_INLINE {
+    each_entry<F>(walk, c, saved,
+                  [&](int64_t i, const auto& entry, Key& key, V& term) LEADNET_INLINE {
                     const EntryGradient<V> g = entry_gradient(entry, normaliser, term, summed);
-                    store(grad_sim + n * stride, g.sim, at.count);
+                    store(grad_sim + i * stride, g.sim, walk.lanes(i));
                     kappa_query += g.kappa_query, bias += g.bias, log_context += g.log_context;
                     temperature += g.temperature, key.gate_gradient += g.gate;
                     term = g.kappa_key;
-                    if (bias_by_key) sinks.bias.add(at, n, c, g.bias);
-                    if (context_by_key) sinks.log_context.add(at, n, c, g.log_context);
+                    if (bias_by_key) sinks.bias.add(walk, i, c, g.bias);
+                    if (context_by_key) sinks.log_context.add(walk, i, c, g.log_context);
                   });
-    if (sinks.kappa_key) sinks.kappa_key.add_by_key(at, c, &terms_[c * a_.N], a_.N);
-    if (sinks.kappa_query) sinks.kappa_query.add(at, 0, c, kappa_query);
-    if (sinks.bias && !bias_by_key) sinks.bias.add(at, 0, c, bias);
-    if (sinks.log_context && !context_by_key) sinks.log_context.add(at, 0, c, log_context);
+    if (sinks.kappa_key) sinks.kappa_key.add_steps(walk, c, &terms_[c * walk.steps]);
+    if (sinks.kappa_query) sinks.kappa_query.add(walk, 0, c, kappa_query);
+    if (sinks.bias && !bias_by_key) sinks.bias.add(walk, 0, c, bias);
+    if (sinks.log_context && !context_by_key) sinks.log_context.add(walk, 0, c, log_context);
     return temperature;
   }
 
   const AttributeArgs& a_;
   const Operands<T>& in_;
+  const bool by_key_;
+  Fusion fusion_;  // `none` also where a sum over one attribute leaves only the temperature
   Buffer<Key> keys_;
   Buffer<Space> spaces_;
-  Buffer<V> terms_;  // [C][N]
+  Buffer<V> terms_;  // [C][steps]
 };
 
 }  // namespace

@@ -25,7 +25,8 @@ LEADNET_HD Vec<T> dropout_factors(const Dropout& dropout, uint32_t row_key, int6
 template <class T>
 class Maps {
  public:
-  explicit Maps(const AttributeArgs& a) : a_(a), width(padded<T>(a.D)) {
+  explicit Maps(const AttributeArgs& a)
+      : a_(a), width(padded<T>(a.D)), identity(!a.in.scale && !a.in.shift && !a.dropout.seed) {
     T* neutral = neutral_.filled(2 * width);
     std::fill_n(neutral, width, T(1));
     ones = neutral, zeros = neutral + width;
@@ -47,16 +48,17 @@ class Maps {
   template <class F>
   LEADNET_HD void map_row(const T* x, Side side, int64_t b, int64_t row, int64_t c, F f) const {
     const T *s = scale[c], *t = shift[c];
-    const int64_t end = width;
-    if (!a_.dropout.seed) {
-      for (int64_t d = 0; d < end; d += kLanes<T>) f(d, load(x + d) * load(s + d) + load(t + d));
-      return;
-    }
+    const auto along = [&, end = a_.D](auto mapped) LEADNET_INLINE {
+      int64_t d = 0;
+      for (; d + kLanes<T> <= end; d += kLanes<T>) f(d, mapped(d, load(x + d)));
+      if (d < end) f(d, mapped(d, load(x + d, int(end - d))));
+    };
+    if (identity) return along([](int64_t, Vec<T> v) { return v; });
+    const auto affine = [&](int64_t d, Vec<T> v) { return v * load(s + d) + load(t + d); };
+    if (!a_.dropout.seed) return along(affine);
     const Dropout dropout = a_.dropout;
     const uint32_t key = dropout_key(side, b, row, c);
-    for (int64_t d = 0; d < end; d += kLanes<T>) {
-      f(d, (load(x + d) * load(s + d) + load(t + d)) * dropout_factors<T>(dropout, key, d));
-    }
+    along([&](int64_t d, Vec<T> v) { return affine(d, v) * dropout_factors<T>(dropout, key, d); });
   }
 
  private:
@@ -65,6 +67,7 @@ class Maps {
 
  public:
   const int64_t width;  // D in whole vectors
+  const bool identity;
   const T *ones, *zeros;
   Rows<T> scale, shift;
 };
@@ -74,13 +77,19 @@ class Maps {
 template <class T>
 class Source {
  public:
-  Source(const View& view, int64_t width) : view_(view), width_(width) {}
+  Source(const AttributeArgs& a, Side side)
+      : view_(side == Side::query ? a.in.query : a.in.key),
+        width_(a.D),
+        shared(a.C > 1 && view_.size[2] == 1),
+        ragged(!shared && view_ && view_.dtype == kDType<T> && view_.stride[3] == 1) {}
 
   Rows<T> rows(int64_t b, Range range, int64_t c) {
     const int64_t at = view_.offset(b, range.begin, c);
-    if (at != at_ || range.size() != count_) {
-      rows_ =
-          vector_rows(view_, at, range.size(), view_.stride[1], width_, view_.stride[3], scratch_);
+    changed = at != at_ || range.size() != count_;
+    if (changed) {
+      rows_ = ragged ? Rows<T>{view_.as<T>() + at, view_.stride[1]}
+                     : vector_rows(view_, at, range.size(), view_.stride[1], width_,
+                                   view_.stride[3], scratch_);
       at_ = at, count_ = range.size();
     }
     return rows_;
@@ -91,6 +100,11 @@ class Source {
   int64_t width_, at_ = -1, count_ = -1;
   Rows<T> rows_{};
   Buffer<T> scratch_;
+
+ public:
+  const bool shared;     // several attributes read the same rows
+  const bool ragged;     // rows are read in place, so they end at their width
+  bool changed = false;  // the last call gave other rows than the one before
 };
 
 }  // namespace

@@ -1,61 +1,140 @@
-// The operands of a fusion and their gradients, read and summed with a query in each lane.
+// The operands of a fusion and their gradients, read and summed a vector at a time.
 #pragma once
 
-#include <utility>
+#include <array>
 
 #include "cpu/sheet.h"
 
 namespace leadnet::cpu {
 namespace {
 
-// A vector of queries of one episode.
-struct Lanes {
-  int64_t b, q;
-  int count;
+// A walk over all keys of one episode, in steps of a vector. It has a query in each lane and takes
+// a step for each key, or ByKey has one query and a key in each lane.
+template <class T, bool ByKey>
+struct Walk {
+  static constexpr int L = kLanes<T>;
+  static constexpr Axis kLaneAxis = ByKey ? kKeys : kQueries;
+  static constexpr int kKeysPerStep = ByKey ? L : 1;
+  int64_t b, q, steps;
+  int count;  // of the lanes in use; ByKey, in the last step
+
+  // Calls f on the walks that cover `queries`.
+  template <class F>
+  static LEADNET_HD void each(int64_t b, Range queries, int64_t N, F f) {
+    const int64_t steps = ceil_div(N, kKeysPerStep);
+    for (int64_t q = queries.begin; q < queries.end; q += ByKey ? 1 : L) {
+      f(Walk{b, q, steps, ByKey ? int(N - (steps - 1) * L) : lanes_left<T>(q, queries.end)});
+    }
+  }
+
+  LEADNET_HD int lanes(int64_t step) const { return ByKey && step + 1 < steps ? L : count; }
+  LEADNET_HD int queries() const { return ByKey ? 1 : count; }
+  // `x`, or `otherwise` in the lanes past the last key.
+  LEADNET_HD Vec<T> of_keys(int64_t step, Vec<T> x, Vec<T> otherwise) const {
+    return !ByKey || step + 1 < steps ? x : first_lanes<T>(count) ? x : otherwise;
+  }
+  // These finish a reduction over the steps, into each query's lanes.
+  static LEADNET_HD Vec<T> sum_of_keys(Vec<T> x) {
+    return ByKey ? across_lanes(x, [](Vec<T> a, Vec<T> b) { return a + b; }) : x;
+  }
+  static LEADNET_HD Vec<T> top_of_keys(Vec<T> x) {
+    return ByKey ? across_lanes(x, [](Vec<T> a, Vec<T> b) { return a > b ? a : b; }) : x;
+  }
+  LEADNET_HD Vec<T> load_per_query(const T* from) const {
+    return ByKey ? splat<Vec<T>>(*from) : load(from, count);
+  }
 };
+
+// Whether walks by key gain from a copy of this operand with the keys side by side.
+inline bool worth_turning(const View& view, int64_t Q, int64_t N) {
+  return streamed_side(Q, N) == Side::key && Q > 2 && view.stride[kQueries] == 0 &&
+         view.stride[kKeys] > 1;
+}
+
+// The axes of an operand, from the outermost to the innermost.
+inline std::array<int, 4> axis_order(bool turned) {
+  return {kEpisodes, kQueries, turned ? kAttributes : kKeys, turned ? kKeys : kAttributes};
+}
+
+// A dense layout of `view` that keeps its broadcast axes. It has no data yet.
+inline View dense_like(View view, DType dtype, bool turned) {
+  const auto order = axis_order(turned);
+  int64_t numel = 1;
+  for (int i = 3; i >= 0; --i) {
+    const int axis = order[i];
+    if (view.stride[axis] == 0) view.size[axis] = 1;
+    view.stride[axis] = view.size[axis] > 1 ? numel : 0;
+    numel *= view.size[axis];
+  }
+  view.dtype = dtype;
+  return view;
+}
+
+// Fills `to`, which dense_like gave, in the longest runs that the strides allow.
+template <class T>
+void copy_dense(const View& from, const View& to, bool turned) {
+  const auto order = axis_order(turned);
+  int64_t run = 1, stride = 1;
+  int outer = 4;
+  for (; outer > 0; --outer) {
+    const int axis = order[outer - 1];
+    if (to.size[axis] == 1) continue;
+    if (run == 1) stride = from.stride[axis];
+    if (from.stride[axis] != run * stride) break;
+    run *= to.size[axis];
+  }
+  parallel_ranges(to.numel(), kCopyCost * to.numel(), [&](Range range) {
+    for (int64_t i = range.begin, end; i < range.end; i = end) {
+      end = std::min(range.end, round_up(i + 1, run));
+      int64_t at = i % run * stride, index = i / run;
+      for (int k = outer - 1; k >= 0; index /= to.size[order[k--]]) {
+        at += index % to.size[order[k]] * from.stride[order[k]];
+      }
+      read_row(from, at, stride, end - i, to.as<T>() + i);
+    }
+  });
+}
 
 // A tensor on the axes [B, Q, N, C] in type T, or a constant in place of an absent one.
 template <class T>
 class Operand {
  public:
-  Operand(const View& view, T absent) : absent_(absent) {
-    if (!view) return;
-    view_ = view, data_ = view.as<T>();
-    if (view.dtype == kDType<T>) return;
-    int64_t size[4], numel = 1;
-    for (int axis = 3; axis >= 0; --axis) {
-      size[axis] = view.stride[axis] ? view.size[axis] : 1;
-      view_.stride[axis] = view.stride[axis] ? numel : 0;
-      numel *= size[axis];
-    }
-    data_ = converted_.reserve(numel);
-    for (int64_t b = 0; b < size[0]; ++b) {
-      for (int64_t q = 0; q < size[1]; ++q) {
-        for (int64_t n = 0; n < size[2]; ++n) {
-          read_row(view, view.offset(b, q, n), view.stride[3], size[3],
-                   &converted_[view_.offset(b, q, n)]);
-        }
-      }
+  Operand(const View& view, T absent, bool turned = false) : view_(view), absent_(absent) {
+    if (!view) {
+      view_ = {&absent_};
+    } else if (turned || view.dtype != kDType<T>) {
+      view_ = dense_like(view, kDType<T>, turned);
+      view_.data = converted_.reserve(view_.numel());
+      copy_dense<T>(view, view_, turned);
     }
   }
   Operand(const Operand&) = delete;
 
-  // The operand's values for one attribute, by key.
+  // The operand's values for one attribute, by step.
+  template <class W>
   struct Line {
     const T* data;
-    int64_t per_query, per_key;
-    int count;
+    int64_t per_lane, per_step;
+    W walk;
 
-    LEADNET_HD Vec<T> operator[](int64_t n) const {
-      const T* from = data + n * per_key;
-      return per_query == 0 ? splat<Vec<T>>(*from) : gather(from, per_query, count);
+    LEADNET_HD Vec<T> operator[](int64_t step) const {
+      const T* from = data + step * per_step;
+      if (per_lane == 0) return splat<Vec<T>>(*from);
+      return per_lane == 1 ? load(from, walk.lanes(step))
+                           : gather(from, per_lane, walk.lanes(step));
+    }
+    // The same for an operand without queries.
+    LEADNET_HD Vec<T> of_keys(int64_t step) const {
+      return W::kLaneAxis == kKeys ? (*this)[step] : splat<Vec<T>>(data[step * per_step]);
     }
   };
 
-  Line line(Lanes at, int64_t c) const {
-    return {data_ + view_.offset(at.b, at.q, 0, c), view_.stride[kQueries], view_.stride[kKeys],
-            at.count};
+  template <class W>
+  LEADNET_HD Line<W> line(const W& walk, int64_t c) const {
+    return {view_.as<T>() + view_.offset(walk.b, walk.q, 0, c), view_.stride[W::kLaneAxis],
+            view_.stride[kKeys] * W::kKeysPerStep, walk};
   }
+  const View& view() const { return view_; }
 
  private:
   static LEADNET_HD Vec<T> gather(const T* from, int64_t stride, int count) {
@@ -67,7 +146,6 @@ class Operand {
 
   View view_;
   T absent_;
-  const T* data_ = &absent_;
   Buffer<T> converted_;
 };
 
@@ -78,10 +156,10 @@ struct Operands {
 
   explicit Operands(const AttributeArgs& a)
       : kappa_query(a.in.kappa_query, 1),
-        kappa_key(a.in.kappa_key, 1),
-        bias(a.in.bias, 0),
+        kappa_key(a.in.kappa_key, 1, worth_turning(a.in.kappa_key, a.Q, a.N)),
+        bias(a.in.bias, 0, worth_turning(a.in.bias, a.Q, a.N)),
         tau(a.in.tau, 1),
-        log_context(a.in.log_context, 0),
+        log_context(a.in.log_context, 0, worth_turning(a.in.log_context, a.Q, a.N)),
         inverse_temperature(
             leadnet::inverse_temperature<T>(a.in.temperature, a.fixed_temperature)) {}
 };
@@ -89,9 +167,10 @@ struct Operands {
 // The gradient of an operand. It is summed in double: a broadcast operand collects many terms.
 class OperandGradient {
  public:
-  OperandGradient(const View& view, const Grid& grid)
-      : view_(view),
-        sums_(view, grid, (view.size[0] == 1) << kEpisodes | (view.size[1] == 1) << kQueries,
+  OperandGradient(const View& view, const Grid& grid, bool turned = false)
+      : result_(view),
+        view_(turned ? in_scratch(view) : view),
+        sums_(view_, grid, (view.size[0] == 1) << kEpisodes | (view.size[1] == 1) << kQueries,
               true) {}
 
   // One part's access to the sums.
@@ -102,45 +181,80 @@ class OperandGradient {
     explicit operator bool() const { return sums != nullptr; }
     bool by_key() const { return sums && view.size[kKeys] > 1; }
 
-    template <class V>
-    LEADNET_HD void add(Lanes at, int64_t n, int64_t c, V g) const {
-      double* to = sums + view.offset(at.b, at.q, n, c);
-      const int64_t stride = view.stride[kQueries];
-      if (stride == 0) {
-        *to += sum_lanes(first_lanes<ScalarOf<V>>(at.count) ? g : V{});
-      } else {
-        each_lane<ScalarOf<V>>(at.count, [&](int i) LEADNET_INLINE { to[i * stride] += g[i]; });
+    // Adds the gradients of one step. Those of an operand without keys may be summed over the steps
+    // first, and come as step 0.
+    template <class W, class V>
+    LEADNET_HD void add(const W& walk, int64_t step, int64_t c, V g) const {
+      add_lanes(sums + view.offset(walk.b, walk.q, step * W::kKeysPerStep, c),
+                view.stride[W::kLaneAxis], walk.lanes(step), g);
+    }
+    template <class W, class V>
+    LEADNET_HD void add_steps(const W& walk, int64_t c, const V* g) const {
+      double* const to = sums + view.offset(walk.b, walk.q, 0, c);
+      const int64_t per_lane = view.stride[W::kLaneAxis];
+      const int64_t per_step = view.stride[kKeys] * W::kKeysPerStep;
+      for (int64_t i = 0; i < walk.steps; ++i) {
+        add_lanes(to + i * per_step, per_lane, walk.lanes(i), g[i]);
       }
     }
 
-    // For an operand that does not depend on the query.
+   private:
     template <class V>
-    LEADNET_HD void add_by_key(Lanes at, int64_t c, const V* g, int64_t n_keys) const {
-      double* to = sums + view.offset(at.b, 0, 0, c);
-      const int64_t stride = view.stride[kKeys];
-      const auto valid = first_lanes<ScalarOf<V>>(at.count);
-      for (int64_t n = 0; n < n_keys; ++n) to[n * stride] += sum_lanes(valid ? g[n] : V{});
+    static LEADNET_HD void add_lanes(double* to, int64_t stride, int count, V g) {
+      using T = ScalarOf<V>;
+      if (stride == 0) {
+        *to += sum_lanes(first_lanes<T>(count) ? g : V{});
+      } else if (stride == 1 && count == kLanes<T>) {
+        const auto wide = __builtin_convertvector(g, Vec<double, kLanes<T>>);
+        for (int i = 0; i < kLanes<T>; i += kLanes<double>) {
+          store(to + i, load(to + i) + load(reinterpret_cast<const double*>(&wide) + i));
+        }
+      } else {
+        each_lane<T>(count, [&](int i) LEADNET_INLINE { to[i * stride] += g[i]; });
+      }
     }
   };
 
   Sink of(int64_t part) const { return {sums_.of(part), view_}; }
-  void finish() const { sums_.finish(); }
+
+  void finish() const {
+    sums_.finish();
+    if (view_.data == result_.data) return;
+    with_storage(result_, [&]<class S>(S* to) {
+      for (int64_t b = 0; b < view_.size[kEpisodes]; ++b) {
+        for (int64_t n = 0; n < view_.size[kKeys]; ++n) {
+          const double* from = view_.as<double>() + view_.offset(b, 0, n);
+          for (int64_t c = 0; c < view_.size[kAttributes]; ++c) {
+            *to++ = S(from[c * view_.stride[kAttributes]]);
+          }
+        }
+      }
+    });
+  }
 
  private:
-  const View& view_;
+  View in_scratch(const View& view) {
+    View turned = dense_like(view, DType::f64, true);
+    turned.data = scratch_.reserve(view.numel());
+    return turned;
+  }
+
+  const View& result_;
+  Buffer<double> scratch_;
+  const View view_;
   PartialSums<double> sums_;
 };
 
 struct OperandGradients {
   OperandGradient kappa_query, kappa_key, bias, tau, log_context, temperature;
 
-  OperandGradients(const AttributeTensors& grad, const Grid& grid)
-      : kappa_query(grad.kappa_query, grid),
-        kappa_key(grad.kappa_key, grid),
-        bias(grad.bias, grid),
-        tau(grad.tau, grid),
-        log_context(grad.log_context, grid),
-        temperature(grad.temperature, grid) {}
+  OperandGradients(const AttributeArgs& a, const Grid& grid)
+      : kappa_query(a.grad.kappa_query, grid),
+        kappa_key(a.grad.kappa_key, grid, worth_turning(a.grad.kappa_key, a.Q, a.N)),
+        bias(a.grad.bias, grid, worth_turning(a.grad.bias, a.Q, a.N)),
+        tau(a.grad.tau, grid),
+        log_context(a.grad.log_context, grid, worth_turning(a.grad.log_context, a.Q, a.N)),
+        temperature(a.grad.temperature, grid) {}
 
   void finish() const {
     for (const auto* g : {&kappa_query, &kappa_key, &bias, &tau, &log_context, &temperature})

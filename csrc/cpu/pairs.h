@@ -1,4 +1,4 @@
-// The two register tiles that all comparisons of rows go through. Lanes run along the width.
+// Register tiles that compare rows, and pull them by their gradients. Lanes run along the width.
 #pragma once
 
 #include "cpu/rows.h"
@@ -7,34 +7,41 @@
 namespace leadnet::cpu {
 namespace {
 
-constexpr int kTileRows = kRegisters / 8;  // by kTileKeys, in pair_tile
 constexpr int kTileKeys = 5;
 
-// A diagonal map that pair_tile applies to its rows as it reads them.
+// What pair_tile does with its rows as it reads them.
+enum class Reading {
+  ready,  // nothing: they are whole vectors
+  plain,  // sums their squares, and may copy them
+  mapped  // the same, after a diagonal map
+};
+
 template <class T>
 struct TileMap {
   const T *scale, *shift;
-  T* squares;  // receives each mapped row's sum of squares
-  T* mapped;   // receives the mapped rows, if not null
+  T* squares;  // receives each row's sum of squares, unless Difference
+  T* copy;     // if not null, receives the rows as whole vectors
 };
 
 // sums[j * stride + i] = Σ_d accumulate_pair(rows[i][d], keys[j][d]), in one order for every pair.
-// `width` is whole vectors.
-template <bool Difference, bool Mapping, int R, int K, class T>
+// The keys are whole vectors.
+template <bool Difference, Reading How, int R, int K, class T>
 LEADNET_HD void pair_tile(Rows<T> rows, Rows<T> keys, int64_t width, T* sums, int64_t stride,
                           const TileMap<T>& map) {
-  constexpr bool kNorms = Mapping && !Difference;
+  constexpr bool kReady = How == Reading::ready, kNorms = !kReady && !Difference;
   Vec<T> sum[R * (K + kNorms)] = {};
-  T* const mapped = map.mapped;
-  for (int64_t d = 0; d < width; d += kLanes<T>) {
+  T* const copy = K == kTileKeys && !kReady ? map.copy : nullptr;
+  const int64_t pitch = padded<T>(width);
+  const auto step = [&](int64_t d, int lanes) LEADNET_INLINE {
     Vec<T> u[R];
     LEADNET_UNROLL for (int i = 0; i < R; ++i) {
-      u[i] = load(rows[i] + d);
-      if constexpr (Mapping) u[i] = u[i] * load(map.scale + d) + load(map.shift + d);
+      u[i] = load(rows[i] + d, lanes);
+      if constexpr (How == Reading::mapped) u[i] = u[i] * load(map.scale + d) + load(map.shift + d);
+      u[i] = in_register(u[i]);
       if constexpr (kNorms) sum[K * R + i] += u[i] * u[i];
     }
-    if (Mapping && mapped) {
-      LEADNET_UNROLL for (int i = 0; i < R; ++i) store(mapped + i * width + d, u[i]);
+    if (copy) {
+      LEADNET_UNROLL for (int i = 0; i < R; ++i) store(copy + i * pitch + d, u[i]);
     }
     LEADNET_UNROLL for (int j = 0; j < K; ++j) {
       const Vec<T> k = in_register(load(keys[j] + d));
@@ -42,7 +49,10 @@ LEADNET_HD void pair_tile(Rows<T> rows, Rows<T> keys, int64_t width, T* sums, in
         sum[j * R + i] = accumulate_pair<Difference>(sum[j * R + i], u[i], k);
       }
     }
-  }
+  };
+  int64_t d = 0;
+  for (; d + kLanes<T> <= width; d += kLanes<T>) step(d, kLanes<T>);
+  if (!kReady && d < width) step(d, int(width - d) % kLanes<T>);
   T total[R * (K + kNorms)];
   sum_each<R*(K + kNorms)>(sum, total);
   LEADNET_UNROLL for (int j = 0; j < K; ++j)
@@ -51,62 +61,33 @@ LEADNET_HD void pair_tile(Rows<T> rows, Rows<T> keys, int64_t width, T* sums, in
 }
 
 // pair_tile over `count` rows and up to kTileKeys keys.
-template <bool Difference, bool Mapping, class T>
+template <bool Difference, Reading How, class T>
 __attribute__((noinline)) void pair_strip(Rows<T> rows, int64_t count, Rows<T> keys, int64_t n_keys,
                                           int64_t width, T* sums, int64_t stride,
                                           TileMap<T> map = {}) {
   with_constant<1, kTileKeys>(n_keys, [&](auto k) LEADNET_INLINE {
+    constexpr int K = k, R = K == 1 ? 4 : kRegisters / 8;
     const auto tile = [&](auto r, int64_t i) LEADNET_INLINE {
       TileMap<T> at = map;
-      if (Mapping) at.squares += i;
-      if (Mapping && at.mapped) at.mapped += i * width;
-      pair_tile<Difference, Mapping, r, decltype(k)::value>(Rows<T>{rows[i], rows.stride}, keys,
-                                                            width, sums + i, stride, at);
+      if (at.squares) at.squares += i;
+      if (at.copy) at.copy += i * padded<T>(width);
+      pair_tile<Difference, How, r, K>(Rows<T>{rows[i], rows.stride}, keys, width, sums + i, stride,
+                                       at);
     };
     int64_t i = 0;
-    for (; i + kTileRows <= count; i += kTileRows)
-      tile(std::integral_constant<int, kTileRows>{}, i);
+    for (; i + R <= count; i += R) tile(std::integral_constant<int, R>{}, i);
     for (; i < count; ++i) tile(std::integral_constant<int, 1>{}, i);
   });
 }
 
-// sums[j * stride + i] for `count` rows and the keys from `first_key` on.
+// sums[j * stride + i] for `count` rows of whole vectors and the keys from `first_key` on.
 template <bool Difference, class T>
 void pair_sums(Rows<T> rows, int64_t count, Rows<T> keys, int64_t first_key, int64_t n_keys,
                int64_t width, T* sums, int64_t stride) {
   for (int64_t j = first_key; j < n_keys; j += kTileKeys) {
-    pair_strip<Difference, false>(rows, count, Rows<T>{keys[j], keys.stride},
-                                  std::min<int64_t>(kTileKeys, n_keys - j), width,
-                                  sums + j * stride, stride);
-  }
-}
-
-// pair_sums with a row in each lane, from `columns` [width][Block]. Narrow rows gain from it, as no
-// sum across lanes is left to do.
-template <bool Difference, int Block, class T>
-__attribute__((noinline)) void pair_sums_by_lane(const T* columns, int64_t count, Rows<T> keys,
-                                                 int64_t n_keys, int64_t width, T* sums) {
-  constexpr int R = 2, L = kLanes<T>;
-  static_assert(Block % (R * L) == 0);
-  for (int64_t n = 0; n < n_keys; n += kTileKeys) {
-    const T* key[kTileKeys];  // past the end, the last key again
-    LEADNET_UNROLL for (int j = 0; j < kTileKeys; ++j) key[j] = keys[std::min(n + j, n_keys - 1)];
-    for (int64_t row = 0; row < count; row += R * L) {
-      Vec<T> sum[kTileKeys][R] = {};
-      for (int64_t d = 0; d < width; ++d) {
-        LEADNET_UNROLL for (int j = 0; j < kTileKeys; ++j) {
-          const Vec<T> k = splat<Vec<T>>(key[j][d]);
-          LEADNET_UNROLL for (int i = 0; i < R; ++i) {
-            sum[j][i] =
-                accumulate_pair<Difference>(sum[j][i], load(columns + d * Block + row + i * L), k);
-          }
-        }
-      }
-      LEADNET_UNROLL for (int j = 0; j < kTileKeys; ++j) {
-        T* to = sums + std::min(n + j, n_keys - 1) * Block + row;
-        LEADNET_UNROLL for (int i = 0; i < R; ++i) store(to + i * L, sum[j][i]);
-      }
-    }
+    pair_strip<Difference, Reading::ready>(rows, count, Rows<T>{keys[j], keys.stride},
+                                           std::min<int64_t>(kTileKeys, n_keys - j), width,
+                                           sums + j * stride, stride);
   }
 }
 

@@ -64,29 +64,57 @@ LEADNET_HD void with_storage(const View& view, F f) {
   }
 }
 
+// Converts `width` elements. A last vector overlaps the one before it, which spares a scalar tail.
+template <class To, class From>
+LEADNET_HD void convert(const From* __restrict from, int64_t width, To* __restrict to) {
+  constexpr int L = kLanes<float>;
+  const auto some = [&](int64_t d) LEADNET_INLINE {
+    if constexpr (std::is_same_v<From, BFloat16> && std::is_same_v<To, float>) {
+      Vec<uint16_t, L> bits;
+      memcpy(&bits, from + d, sizeof(bits));
+      store(to + d, Vec<float>(widened(bits) << 16));
+    } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, BFloat16>) {
+      const Vec<float> x = load(from + d);
+      const auto bits = narrowed(BFloat16::rounded(x, Vec<uint32_t>(x)));
+      memcpy(static_cast<void*>(to + d), &bits, sizeof(bits));
+    } else if constexpr (std::is_same_v<From, To>) {
+      memcpy(to + d, from + d, L * sizeof(To));
+    } else {
+      _Pragma("GCC unroll 1") for (int i = 0; i < L; ++i) to[d + i] = To(from[d + i]);
+    }
+  };
+  if (width < L) {
+    _Pragma("GCC unroll 1") for (int64_t d = 0; d < width; ++d) to[d] = To(from[d]);
+    return;
+  }
+  for (int64_t d = 0; d + L < width; d += L) some(d);
+  some(width - L);
+}
+
 template <class T>
 void read_row(const View& view, int64_t at, int64_t stride, int64_t width, T* __restrict to) {
   with_storage(view, [&](const auto* data) {
-    if (stride == 1) {
-      for (int64_t d = 0; d < width; ++d) to[d] = T(data[at + d]);
-    } else {
-      for (int64_t d = 0; d < width; ++d) to[d] = T(data[at + d * stride]);
-    }
+    if (stride == 1) return convert(data + at, width, to);
+    for (int64_t d = 0; d < width; ++d) to[d] = T(data[at + d * stride]);
   });
 }
 
 // read_row, then zeros up to a whole vector.
 template <class T>
 void read_padded(const View& view, int64_t at, int64_t stride, int64_t width, T* to) {
+  if (view.dtype == kDType<T> && stride == 1) {
+    for (int64_t d = 0; d < width; d += kLanes<T>) {
+      store(to + d, load(view.as<T>() + at + d, lanes_left<T>(d, width)));
+    }
+    return;
+  }
   if (width % kLanes<T>) store(to + padded<T>(width) - kLanes<T>, Vec<T>{});
   read_row(view, at, stride, width, to);
 }
 
 template <class T>
-void write_row(const View& view, int64_t at, int64_t width, const T* __restrict from) {
-  with_storage(view, [&]<class S>(S* data) {
-    for (int64_t d = 0; d < width; ++d) data[at + d] = S(from[d]);
-  });
+void write_row(const View& view, int64_t at, int64_t width, const T* from) {
+  with_storage(view, [&](auto* data) { convert(from, width, data + at); });
 }
 
 inline void fill(const View& dense, float value) {
@@ -103,14 +131,17 @@ struct Rows {
   const T* operator[](int64_t row) const { return data + row * stride; }
 };
 
+template <class T>
+bool has_vector_rows(const View& view, int64_t width, int64_t stride) {
+  return view && view.dtype == kDType<T> && stride == 1 && width % kLanes<T> == 0;
+}
+
 // `count` rows of a view, in place if they already have that form, otherwise copied to `scratch`.
 template <class T>
 Rows<T> vector_rows(const View& view, int64_t at, int64_t count, int64_t row_stride, int64_t width,
                     int64_t stride, Buffer<T>& scratch) {
+  if (has_vector_rows<T>(view, width, stride)) return {view.as<T>() + at, row_stride};
   const int64_t wide = padded<T>(width);
-  if (view && view.dtype == kDType<T> && stride == 1 && wide == width) {
-    return {view.as<T>() + at, row_stride};
-  }
   T* to = scratch.reserve(count * wide);
   for (int64_t i = 0; i < count; ++i) {
     read_padded(view, at + i * row_stride, stride, width, to + i * wide);

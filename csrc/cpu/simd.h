@@ -2,6 +2,7 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -94,7 +95,12 @@ LEADNET_HD void store(T* to, Vec<T> v, int count) {
 #if defined(__AVX512F__)
     return _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), v);
 #elif defined(__AVX2__) && LEADNET_VECTOR_BYTES == 32
-    return _mm256_maskstore_ps(to, __m256i(first_lanes<T>(count)), v);
+    // In pieces, since AMD's processors take some 40 steps over a masked store.
+    __m128 piece = _mm256_castps256_ps128(v);
+    if (count & 4) _mm_storeu_ps(to, piece), to += 4, piece = _mm256_extractf128_ps(v, 1);
+    if (count & 2) memcpy(to, &piece, 8), to += 2, piece = _mm_movehl_ps(piece, piece);
+    if (count & 1) _mm_store_ss(to, piece);
+    return;
 #endif
   }
   LEADNET_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
@@ -113,6 +119,25 @@ LEADNET_HD void each_lane(int count, F f) {
   LEADNET_UNROLL for (int i = 0; i < kLanes<T>; ++i) {
     if (i < count) f(i);
   }
+}
+
+// Between 16-bit and 32-bit lanes. GCC would split the generic conversions of AVX2 in two.
+LEADNET_HD Vec<uint32_t> widened(Vec<uint16_t, kLanes<float>> v) {
+#if defined(__AVX2__) && LEADNET_VECTOR_BYTES == 32
+  return Vec<uint32_t>(_mm256_cvtepu16_epi32(__m128i(v)));
+#else
+  return __builtin_convertvector(v, Vec<uint32_t>);
+#endif
+}
+
+LEADNET_HD Vec<uint16_t, kLanes<float>> narrowed(Vec<uint32_t> v) {
+  using Narrow = Vec<uint16_t, kLanes<float>>;
+#if defined(__AVX2__) && LEADNET_VECTOR_BYTES == 32
+  const __m256i all = __m256i(v);
+  return Narrow(_mm_packus_epi32(_mm256_castsi256_si128(all), _mm256_extracti128_si256(all, 1)));
+#else
+  return __builtin_convertvector(v, Narrow);
+#endif
 }
 
 // Bit i is lane i.
@@ -153,6 +178,58 @@ template <class V>
 LEADNET_HD auto sum_lanes(V v) {
   const auto pair = fold<2>(v);
   return pair[0] + pair[1];
+}
+
+// Lane l of the result is lane pick(l) of a and b laid end to end.
+template <class V, class Pick>
+LEADNET_HD V shuffled(V a, V b, Pick) {
+  return [&]<int... L>(std::integer_sequence<int, L...>) LEADNET_INLINE {
+    return __builtin_shufflevector(a, b, Pick{}(L)...);
+  }(std::make_integer_sequence<int, sizeof(a) / sizeof(a[0])>{});
+}
+
+// Combines all lanes with f, and leaves the result in each.
+template <int Step = 1, class V, class F>
+LEADNET_HD V across_lanes(V v, F f) {
+  if constexpr (Step == sizeof(v) / sizeof(v[0])) {
+    return v;
+  } else {
+    return across_lanes<2 * Step>(f(v, shuffled(v, v, [](int l) { return l ^ Step; })), f);
+  }
+}
+
+// Transposes a square of vectors, by swapping ever smaller blocks.
+template <class T, int Block = kLanes<T> / 2>
+LEADNET_HD void transpose(Vec<T> (&v)[kLanes<T>]) {
+  constexpr int L = kLanes<T>;
+  LEADNET_UNROLL for (int i = 0; i < L; ++i) {
+    if (i & Block) continue;
+    const Vec<T> a = v[i], b = v[i + Block];
+    v[i] = shuffled(a, b, [](int l) { return l & Block ? L + l - Block : l; });
+    v[i + Block] = shuffled(a, b, [](int l) { return l & Block ? L + l : l + Block; });
+  }
+  if constexpr (Block > 1) transpose<T, Block / 2>(v);
+}
+
+template <class T>
+LEADNET_HD void store_strided(T* to, int64_t stride, Vec<T> v, int count) {
+  if (stride == 1) return store(to, v, count);
+  each_lane<T>(count, [&](int l) LEADNET_INLINE { to[l * stride] = v[l]; });
+}
+
+// to[l * stride + j] = vector(j)[l], for `count` lanes and `size` vectors.
+template <class T, class F>
+LEADNET_HD void store_transposed(T* to, int64_t stride, int count, int64_t size, F vector) {
+  constexpr int L = kLanes<T>;
+  int64_t j = 0;
+  for (; j + L / 2 < size && count > 2; j += L) {
+    const int width = lanes_left<T>(j, size);
+    Vec<T> v[L];
+    LEADNET_UNROLL for (int i = 0; i < L; ++i) v[i] = i < width ? vector(j + i) : Vec<T>{};
+    transpose<T>(v);
+    each_lane<T>(count, [&](int l) LEADNET_INLINE { store(to + l * stride + j, v[l], width); });
+  }
+  for (; j < size; ++j) store_strided(to + j, stride, vector(j), count);
 }
 
 // sum_lanes of each vector, bit for bit, with the shuffles of four floats shared.

@@ -21,9 +21,11 @@ struct BFloat16 {
   uint16_t bits;
 
   BFloat16() = default;
-  LEADNET_HD explicit BFloat16(float x) {
-    const uint32_t u = bit_cast<uint32_t>(x);
-    bits = uint16_t(x != x ? 0x7fc0 : (u + 0x7fff + ((u >> 16) & 1)) >> 16);
+  LEADNET_HD explicit BFloat16(float x) : bits(uint16_t(rounded(x, bit_cast<uint32_t>(x)))) {}
+  // The nearest bfloat16's bits, for a float x with the bits u, or for vectors of them.
+  template <class V, class U>
+  static LEADNET_HD U rounded(V x, U u) {
+    return x != x ? U{} + 0x7fc0 : (u + 0x7fff + ((u >> 16) & 1)) >> 16;
   }
   LEADNET_HD operator float() const { return bit_cast<float>(uint32_t(bits) << 16); }
 };

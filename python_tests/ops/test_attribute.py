@@ -58,6 +58,18 @@ def test_odd_sizes(backend, seed):
     assert_matches_reference(call.to(backend, torch.float64 if seed % 4 == 0 else torch.float32))
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_more_keys_than_queries(backend, seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    sizes = [[(), (2,)], [1, 3, 6, 19], [9, 16, 31, 67], [1, 2, 5], [3, 16, 21, 70]]
+    dtype = [torch.float32, torch.float32, torch.float64, torch.bfloat16][seed % 4]
+    call = random_call(rng, *map(rng.choice, sizes))
+    if dtype == torch.bfloat16 and "weight" in call.arguments:
+        dtype = torch.float32  # a mapped row would be rounded
+    assert_matches_reference(call.to(backend, dtype))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "shape",
@@ -66,7 +78,9 @@ def test_odd_sizes(backend, seed):
         ((2,), 9, 6, 70, 130),  # by episode and attribute
         ((), 700, 7, 2, 48),  # by query, in several chunks
         ((7,), 140, 3, 3, 40),  # by episode
-        ((), 3, 300, 5, 90),  # many keys
+        ((), 3, 300, 5, 90),  # by key
+        ((), 2, 20, 90, 150),  # keys in the lanes, by attribute
+        ((), 215, 130, 2, 37),  # several chunks of both
         ((), 40, 3, 2, 2100),  # wide rows
     ],
     ids=str,
@@ -143,6 +157,14 @@ def test_a_context_of_zero(backend, fusion):
     log_context[..., 0], log_context[..., 1, :] = -torch.inf, -torch.inf
     call = CASES["diagonal"].updated(fusion=fusion, log_context=log_context).to(backend)
     assert_matches_reference(call)
+
+
+@pytest.mark.parametrize("n", [5, 70])
+def test_logits_far_below_the_underflow_of_a_probability(backend, n):
+    arguments = {"query": torch.randn(9, 8), "key": torch.randn(n, 8), "scale": torch.rand(3, 8)}
+    call = Call("attribute_logits", arguments | {"metric": "sqeuclidean", "temperature": 0.01})
+    assert call.outputs(reference)[0].min() < -200
+    assert_matches_reference(call.to(backend), tolerance=2e-4)
 
 
 def test_tau_over_its_whole_range(backend):

@@ -165,8 +165,9 @@ def test_special_rows(smooth, change):
         assert_matches_reference(call)
 
 
-def test_rows_whose_norm_overflows_give_no_nan(device):
-    query, key = (torch.randn(3, 8, device=device) * 1e30 for _ in range(2))
+@pytest.mark.parametrize(("q", "n"), [(3, 3), (1, 20)])
+def test_rows_whose_norm_overflows_give_no_nan(device, q, n):
+    query, key = (torch.randn(rows, 8, device=device) * 1e30 for rows in (q, n))
     call = CASES["protonet"].updated(query=query, key=key, metric="cosine")
     assert_close(call.results(), call.results(reference))
 
