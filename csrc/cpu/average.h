@@ -62,7 +62,7 @@ class Average {
         V g[S];
         LEADNET_UNROLL for (int v = 0; v < S; ++v) {
           const auto line = grad_out.line(queries, first + v);
-          g[v] = ByKey ? line.of_keys(c) : line[c];
+          g[v] = ByKey ? line.of_keys(c, 1) : line[c];
         }
         for (int64_t i = 0; i < steps; ++i) {
           V sum = along[i];
@@ -146,7 +146,8 @@ class Average {
     const auto sim = similarity_.line(walk, c), bias = bias_.line(walk, c);
     const V cooled = cooled_;
     for (int64_t i = 0; i < walk.steps; ++i) {
-      f(i, AverageEntry<V>{sim[i], cooled, walk.of_keys(i, bias[i], minus_infinity<V>())});
+      f(i,
+        AverageEntry<V>{sim[i], cooled, W::of_keys(walk.lanes(i), bias[i], minus_infinity<V>())});
     }
   }
 

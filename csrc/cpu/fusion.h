@@ -9,6 +9,14 @@
 namespace leadnet::cpu {
 namespace {
 
+// A walk over entries without bias or τ, whose context has no keys: most checks then fold away.
+template <class W>
+struct Simple : W {};
+template <class W>
+constexpr bool kSimple = false;
+template <class W>
+constexpr bool kSimple<Simple<W>> = true;
+
 template <class T>
 class FusionStage {
   using V = Vec<T>;
@@ -55,10 +63,18 @@ class FusionStage {
     V kappa_query, weight, summed_shares;
   };
 
+  bool context_has_keys() const { return a_.in.log_context.stride[kKeys] != 0; }
+
   template <class F>
   void each_walk(int64_t b, Range queries, F f) {
     with_constant<0, int(Fusion::none)>(int(fusion_), [&](auto fusion) {
-      const auto visit = [&](auto walk) { f(fusion, walk); };
+      const auto visit = [&]<class W>(W walk) {
+        if constexpr (Fusion(decltype(fusion)::value) == Fusion::per_attribute) {
+          if (!a_.in.bias && !a_.in.tau && a_.in.log_context.size[kKeys] == 1)
+            return f(fusion, Simple<W>{walk});
+        }
+        f(fusion, walk);
+      };
       by_key_ ? Walk<T, true>::each(b, queries, a_.N, visit)
               : Walk<T, false>::each(b, queries, a_.N, visit);
     });
@@ -75,13 +91,16 @@ class FusionStage {
     const V open = splat<V>(F == Fusion::per_attribute ? 0 : 1);  // the gate of τ = 1
     Key* const keys = keys_.data();
     for (int64_t i = 0; i < walk.steps; ++i) {
-      keys[i].logit = {}, keys[i].gate_gradient = V{};
+      keys[i].logit = {};
+      if constexpr (kSimple<W>) continue;
+      keys[i].gate_gradient = V{};
       keys[i].gate = a_.in.tau ? gate_of<F>(tau[i]) : open;
     }
     for (int64_t c = 0; c < a_.C; ++c) spaces_[c].kappa_query = in_.kappa_query.line(walk, c)[0];
   }
 
-  // Calls f(step, entry, key, term) on the entries of attribute c. Spare lanes are removed entries.
+  // Calls f(step, lanes, entry, key, term) on the entries of attribute c. Spare lanes are removed
+  // entries.
   template <Fusion F, class W, class Visit>
   LEADNET_HD void each_entry(W walk, int64_t c, const Sheet<T>& sheet, Visit f) const {
     const V kappa_query = spaces_[c].kappa_query, cooled = splat<V>(in_.inverse_temperature);
@@ -91,16 +110,23 @@ class FusionStage {
     const int64_t stride = per_step<W>(sheet);
     Key* const keys = keys_.data();
     V* const terms = &terms_[c * walk.steps];
-    for (int64_t i = 0; i < walk.steps; ++i, sim += stride) {
-      const Entry<F, V> entry{load(sim, walk.lanes(i)),
+    const V context = kSimple<W> ? log_context[0] : V{};
+    const auto step = [&](int64_t i, int lanes) LEADNET_INLINE {
+      const V own_bias = kSimple<W> ? V{} : bias.at(i, lanes);
+      const Entry<F, V> entry{load(sim + i * stride, lanes),
                               kappa_query,
-                              kappa_key.of_keys(i),
+                              kappa_key.of_keys(i, lanes),
                               cooled,
-                              walk.of_keys(i, bias[i], minus_infinity<V>()),
-                              keys[i].gate,
-                              log_context[i]};
-      f(i, entry, keys[i], terms[i]);
+                              W::of_keys(lanes, own_bias, minus_infinity<V>()),
+                              kSimple<W> ? V{} : keys[i].gate,
+                              kSimple<W> ? context : log_context.at(i, lanes)};
+      f(i, lanes, entry, keys[i], terms[i]);
+    };
+    int64_t i = 0;
+    if constexpr (kSimple<W>) {
+      for (const int64_t full = walk.full_steps(); i < full; ++i) step(i, kLanes<T>);
     }
+    for (; i < walk.steps; ++i) step(i, walk.lanes(i));
   }
 
   // Leaves e^(term - top) in terms_.
@@ -110,9 +136,9 @@ class FusionStage {
     Space* const spaces = spaces_.data();
     for (int64_t c = 0; c < C; ++c) {
       LogSumExp<V> total;
-      each_entry<F>(walk, c, sheet, [&](int64_t, const auto& entry, Key&, V& term) LEADNET_INLINE {
-        total.look_at(term = entry.normaliser_term());
-      });
+      each_entry<F>(walk, c, sheet,
+                    [&](int64_t, int, const auto& entry, Key&, V& term)
+                        LEADNET_INLINE { total.look_at(term = entry.normaliser_term()); });
       spaces[c].total = {W::top_of_keys(total.top)};
     }
     if constexpr (F == Fusion::paper) {
@@ -139,7 +165,7 @@ class FusionStage {
   // taking each again. Gives up on a context with keys, and where a sum comes near underflow.
   template <class W>
   LEADNET_HD bool mix_exponentials(W walk) const {
-    if (a_.C == 1 || a_.in.log_context.stride[kKeys] != 0) return false;
+    if (a_.C == 1 || context_has_keys()) return false;
     const int64_t C = a_.C;
     Space* const spaces = spaces_.data();
     LogSumExp<V> mixture;
@@ -170,7 +196,7 @@ class FusionStage {
     for (int64_t c = 0; c < C; ++c) {
       const Normaliser<V> normaliser = F == Fusion::sum ? Normaliser<V>{} : spaces_[c].normaliser;
       each_entry<F>(walk, c, sheet,
-                    [&](int64_t, const auto& entry, Key& key, V& term) LEADNET_INLINE {
+                    [&](int64_t, int, const auto& entry, Key& key, V& term) LEADNET_INLINE {
                       if constexpr (F == Fusion::sum) {
                         Logit<F, V> logit{key.logit};
                         logit.add(entry, normaliser);
@@ -299,16 +325,18 @@ class FusionStage {
                           const Sinks& sinks) const {
     const Normaliser<V> normaliser = spaces_[c].normaliser;
     const V summed = spaces_[c].summed_shares;
-    const bool bias_by_key = sinks.bias.by_key(), context_by_key = sinks.log_context.by_key();
+    const bool bias_by_key = !kSimple<W> && sinks.bias.by_key();
+    const bool context_by_key = !kSimple<W> && sinks.log_context.by_key();
     T* const grad_sim = grad.at(c, 0, walk.q);
     const int64_t stride = per_step<W>(grad);
     V kappa_query{}, bias{}, log_context{}, temperature{};
     each_entry<F>(walk, c, saved,
-                  [&](int64_t i, const auto& entry, Key& key, V& term) LEADNET_INLINE {
+                  [&](int64_t i, int lanes, const auto& entry, Key& key, V& term) LEADNET_INLINE {
                     const EntryGradient<V> g = entry_gradient(entry, normaliser, term, summed);
-                    store(grad_sim + i * stride, g.sim, walk.lanes(i));
-                    kappa_query += g.kappa_query, bias += g.bias, log_context += g.log_context;
-                    temperature += g.temperature, key.gate_gradient += g.gate;
+                    store(grad_sim + i * stride, g.sim, lanes);
+                    kappa_query += g.kappa_query, log_context += g.log_context;
+                    temperature += g.temperature;
+                    if constexpr (!kSimple<W>) bias += g.bias, key.gate_gradient += g.gate;
                     term = g.kappa_key;
                     if (bias_by_key) sinks.bias.add(walk, i, c, g.bias);
                     if (context_by_key) sinks.log_context.add(walk, i, c, g.log_context);

@@ -44,12 +44,13 @@ class Maps {
                            : 0;
   }
 
-  // Calls f(d, vector) along the mapped row.
+  // Calls f(d, vector) along the mapped row, from a whole vector's start on.
   template <class F>
-  LEADNET_HD void map_row(const T* x, Side side, int64_t b, int64_t row, int64_t c, F f) const {
+  LEADNET_HD void map_row(const T* x, Side side, int64_t b, int64_t row, int64_t c, Range columns,
+                          F f) const {
     const T *s = scale[c], *t = shift[c];
-    const auto along = [&, end = a_.D](auto mapped) LEADNET_INLINE {
-      int64_t d = 0;
+    const auto along = [&, end = std::min(a_.D, columns.end)](auto mapped) LEADNET_INLINE {
+      int64_t d = columns.begin;
       for (; d + kLanes<T> <= end; d += kLanes<T>) f(d, mapped(d, load(x + d)));
       if (d < end) f(d, mapped(d, load(x + d, int(end - d))));
     };

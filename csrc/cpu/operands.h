@@ -28,10 +28,11 @@ struct Walk {
   }
 
   LEADNET_HD int lanes(int64_t step) const { return ByKey && step + 1 < steps ? L : count; }
+  LEADNET_HD int64_t full_steps() const { return count == L ? steps : ByKey ? steps - 1 : 0; }
   LEADNET_HD int queries() const { return ByKey ? 1 : count; }
   // `x`, or `otherwise` in the lanes past the last key.
-  LEADNET_HD Vec<T> of_keys(int64_t step, Vec<T> x, Vec<T> otherwise) const {
-    return !ByKey || step + 1 < steps ? x : first_lanes<T>(count) ? x : otherwise;
+  static LEADNET_HD Vec<T> of_keys(int lanes, Vec<T> x, Vec<T> otherwise) {
+    return !ByKey || lanes == L ? x : first_lanes<T>(lanes) ? x : otherwise;
   }
   // These finish a reduction over the steps, into each query's lanes.
   static LEADNET_HD Vec<T> sum_of_keys(Vec<T> x) {
@@ -117,15 +118,15 @@ class Operand {
     int64_t per_lane, per_step;
     W walk;
 
-    LEADNET_HD Vec<T> operator[](int64_t step) const {
+    LEADNET_HD Vec<T> at(int64_t step, int lanes) const {
       const T* from = data + step * per_step;
       if (per_lane == 0) return splat<Vec<T>>(*from);
-      return per_lane == 1 ? load(from, walk.lanes(step))
-                           : gather(from, per_lane, walk.lanes(step));
+      return per_lane == 1 ? load(from, lanes) : gather(from, per_lane, lanes);
     }
-    // The same for an operand without queries.
-    LEADNET_HD Vec<T> of_keys(int64_t step) const {
-      return W::kLaneAxis == kKeys ? (*this)[step] : splat<Vec<T>>(data[step * per_step]);
+    LEADNET_HD Vec<T> operator[](int64_t step) const { return at(step, walk.lanes(step)); }
+    // `at` for an operand without queries.
+    LEADNET_HD Vec<T> of_keys(int64_t step, int lanes) const {
+      return W::kLaneAxis == kKeys ? at(step, lanes) : splat<Vec<T>>(data[step * per_step]);
     }
   };
 

@@ -19,7 +19,8 @@ class SimilarityBackward {
   struct Target {
     T* data;
     int64_t stride;
-    bool first;  // they are set, not added to
+    bool first;           // they are set, not added to
+    bool ragged = false;  // the rows end at their width
   };
 
  public:
@@ -42,53 +43,57 @@ class SimilarityBackward {
         pitch_((ceil_div(maps.width * sizeof(T), 64) | 1) * 64 / sizeof(T)) {
     const Tile most{0, {0, std::min(plan.query_chunk, a.Q)}, {0, std::min(plan.key_chunk, a.N)}};
     const int64_t rows = round_up(most[side_].size(), kPullRows), held = most[other(side_)].size();
-    slots_.reserve(held * maps.width / L);
+    span_ = std::max<int64_t>(4, (16 << 10) / ((held + 2) * sizeof(KeySlot<T>))) * L;
+    slots_.reserve(held * std::min(span_, maps.width) / L);
     weights_.reserve(rows * held);
     line_.reserve(padded<T>(rows + kPullRows));
     streamed_radial_.reserve(padded<T>(rows));
     held_radial_.reserve(held);
     row_keys_.reserve(rows);
-    streamed_sums_.reserve(rows * pitch_);
-    held_sums_.reserve(held * pitch_);
+    if (!in_place(grad_streamed_)) streamed_sums_.reserve(rows * pitch_);
+    if (!in_place(grad_held_)) held_sums_.reserve(held * pitch_);
     map_sums_.reserve(2 * pitch_);
     tails_.reserve(2 * rows * L);
   }
 
   void run(const Tile& tile, const Sheet<T>& saved, const Sheet<T>& grad) {
     const Side held = other(side_);
-    const bool shared = streamed_.shared, in_place = !shared && grad_streamed_;
     const auto starts = [&](Side side) { return tile[side].begin == start_[side].begin; };
     const int kind = maps_.identity ? kIdentity : a_.dropout.seed ? kDropping : kAffine;
     for (int64_t c = spaces_.begin; c < spaces_.end; ++c) {
-      const bool first_space = !shared || c == spaces_.begin;
-      Target target{streamed_sums_.data(), pitch_, first_space};
-      if (in_place) {
-        const View& view = grads_[side_].view;
-        target = {grad_streamed_ + view.offset(tile.b, tile[side_].begin, c), view.stride[1],
-                  starts(held)};
-      }
+      const auto target = [&](Side side, T* sums, const Buffer<T>& scratch) -> Target {
+        if (!in_place(sums))
+          return {scratch.data(), pitch_, !streamed_.shared || c == spaces_.begin};
+        const View& view = grads_[side].view;
+        return {sums + view.offset(tile.b, tile[side].begin, c), view.stride[1],
+                starts(other(side)), true};
+      };
       if (kind != kIdentity) map_sums_.filled(2 * pitch_);
       weigh(tile, c, saved, grad);
       with_constant<0, 1>(a_.metric == Metric::sqeuclidean, [&](auto difference) {
         with_constant<kIdentity, kDropping>(kind, [&](auto map) {
           this->template pull<bool(decltype(difference)::value), decltype(map)::value>(
-              tile, c, target, in_place, first_space);
+              tile, c, target(side_, grad_streamed_, streamed_sums_),
+              target(held, grad_held_, held_sums_));
         });
       });
       const bool first = tile.b == start_.b && starts(side_) && starts(held);
       if (grad_scale_) deposit(grad_scale_ + c * a_.D, &map_sums_[0], a_.D, first);
       if (grad_shift_) deposit(grad_shift_ + c * a_.D, &map_sums_[pitch_], a_.D, first);
-      if (shared && c + 1 < spaces_.end) continue;
-      if (!in_place) {
-        grads_[side_].put(grad_streamed_, tile.b, tile[side_], c, {streamed_sums_.data(), pitch_},
-                          starts(held));
-      }
-      grads_[held].put(grad_held_, tile.b, tile[held], c, {held_sums_.data(), pitch_},
-                       starts(side_));
+      if (streamed_.shared && c + 1 < spaces_.end) continue;
+      const auto put = [&](Side side, T* sums, const Buffer<T>& scratch) {
+        if (in_place(sums)) return;
+        grads_[side].put(sums, tile.b, tile[side], c, {scratch.data(), pitch_},
+                         starts(other(side)));
+      };
+      put(side_, grad_streamed_, streamed_sums_), put(held, grad_held_, held_sums_);
     }
   }
 
  private:
+  // Rows that attributes share collect their gradients in scratch.
+  bool in_place(const T* sums) const { return sums && !streamed_.shared; }
+
   // Each pair's pull weight, laid out for pull_tile, and each row's radial term.
   void weigh(const Tile& tile, int64_t c, const Sheet<T>& saved, const Sheet<T>& grad) {
     const Metric metric = a_.metric;
@@ -141,92 +146,107 @@ class SimilarityBackward {
     }
   }
 
-  // Pulls the whole vectors of `columns`, where `x` and `target` start.
+  // Pulls the whole vectors of `columns`, where `x`, `target` and `slots` start.
   template <bool Difference, int Kind>
-  __attribute__((noinline)) void pull_columns(Rows<T> x, int64_t count, int64_t held, int64_t c,
-                                              Range columns, Target target) {
+  __attribute__((noinline)) void pull_streamed(Rows<T> x, int64_t count, KeySlot<T>* slots,
+                                               int64_t held, int64_t c, Range columns,
+                                               Target target) {
     const T *const scale = maps_.scale[c], *const shift = maps_.shift[c];
     T *const scale_sums = map_sums_.data(), *const shift_sums = scale_sums + pitch_;
     const Dropout dropout = a_.dropout;
-    // A span of the width whose held rows stay in the first-level cache while the others pass.
-    const int64_t span = std::max<int64_t>(4, (12 << 10) / ((held + 2) * sizeof(KeySlot<T>))) * L;
-    for (int64_t begin = columns.begin; begin < columns.end; begin += span) {
-      const int64_t end = std::min(columns.end, begin + span), skipped = begin - columns.begin;
-      for (int64_t tile = 0; tile < count; tile += kPullRows) {
-        const auto some_rows = [&](auto size, int first) LEADNET_INLINE {
-          constexpr int R = size;
-          const int64_t row = tile + first;
-          const T* const weights = &weights_[tile * held + first];
-          const T* const outward = &streamed_radial_[row];
-          const uint32_t* const row_keys = &row_keys_[row];
-          Rows<T> rows{x[row] + skipped, x.stride};
-          Target to{target.data + row * target.stride + skipped, target.stride, target.first};
-          KeySlot<T>* slot = &slots_[begin / L * held];
-          for (int64_t d = begin; d < end; d += L, slot += held, rows.data += L, to.data += L) {
-            V u[R], g[R], factor[R];
-            LEADNET_UNROLL for (int i = 0; i < R; ++i) {
-              u[i] = load(rows[i]);
-              if constexpr (Kind != kIdentity) u[i] = u[i] * load(scale + d) + load(shift + d);
-              if constexpr (Kind == kDropping) {
-                u[i] *= factor[i] = dropout_factors<T>(dropout, row_keys[i], d);
-              }
-              g[i] = Difference ? V{} : u[i] * outward[i];
-            }
-            pull_tile<Difference>(u, g, weights, slot, held);
+    for (int64_t tile = 0; tile < count; tile += kPullRows) {
+      const auto some_rows = [&](auto size, int first) LEADNET_INLINE {
+        constexpr int R = size;
+        const int64_t row = tile + first;
+        const T* const weights = &weights_[tile * held + first];
+        const T* const outward = &streamed_radial_[row];
+        const uint32_t* const row_keys = &row_keys_[row];
+        Rows<T> rows{x[row], x.stride};
+        Target to{target.data + row * target.stride, target.stride, target.first};
+        KeySlot<T>* slot = slots;
+        for (int64_t d = columns.begin; d < columns.end;
+             d += L, slot += held, rows.data += L, to.data += L) {
+          V u[R], g[R], factor[R];
+          LEADNET_UNROLL for (int i = 0; i < R; ++i) {
+            u[i] = load(rows[i]);
+            if constexpr (Kind != kIdentity) u[i] = u[i] * load(scale + d) + load(shift + d);
             if constexpr (Kind == kDropping) {
-              LEADNET_UNROLL for (int i = 0; i < R; ++i) g[i] *= factor[i];
+              u[i] *= factor[i] = dropout_factors<T>(dropout, row_keys[i], d);
             }
-            const auto input = [&](int i) LEADNET_INLINE { return load(rows[i]); };
-            unmap<Kind>(g, input, scale + d, scale_sums + d, shift_sums + d, to);
+            g[i] = Difference ? V{} : u[i] * outward[i];
           }
-        };
-        pull_tiles(std::min<int64_t>(kPullRows, count - tile), some_rows);
-      }
+          pull_tile<Difference>(u, g, weights, slot, held);
+          if constexpr (Kind == kDropping) {
+            LEADNET_UNROLL for (int i = 0; i < R; ++i) g[i] *= factor[i];
+          }
+          const auto input = [&](int i) LEADNET_INLINE { return load(rows[i]); };
+          unmap<Kind>(g, input, scale + d, scale_sums + d, shift_sums + d, to);
+        }
+      };
+      pull_tiles(std::min<int64_t>(kPullRows, count - tile), some_rows);
     }
   }
 
-  // With `ragged`, the target's rows end at their width.
-  template <bool Difference, int Kind>
-  void pull(const Tile& tile, int64_t c, Target target, bool ragged, bool first_space) {
+  // Takes what slots_ has collected for `columns` of the held rows back through the map.
+  template <int Kind>
+  void release_held(const Tile& tile, Rows<T> rows, int64_t c, Range columns, Target target) {
     const Side side = other(side_);
-    const int64_t b = tile.b, held = tile[side].size(), count = tile[side_].size(), D = a_.D;
-    const Rows<T> x = streamed_.rows(b, tile[side_], c), others = held_.rows(b, tile[side], c);
-    KeySlot<T>* const slots = slots_.data();
-    for (int64_t j = 0; j < held; ++j) {
-      const T outward = held_radial_[j];
-      maps_.map_row(others[j], side, b, tile[side].begin + j, c,
-                    [&](int64_t d, V k) { slots[size_t(d) / L * held + j] = {k, k * outward}; });
-    }
-    for (int64_t i = 0; Kind == kDropping && i < count; ++i) {
-      row_keys_[i] = maps_.dropout_key(side_, b, tile[side_].begin + i, c);
-    }
-
-    const int64_t whole = ragged || streamed_.ragged ? D - D % L : maps_.width;
-    pull_columns<Difference, Kind>(x, count, held, c, {0, whole}, target);
-    if (whole < D) {  // the rows' last elements, by way of scratch
-      T *const tails = tails_.data(), *const sums = tails + count * L;
-      for (int64_t i = 0; i < count; ++i) store(tails + i * L, load(x[i] + whole, int(D - whole)));
-      pull_columns<Difference, Kind>({tails, L}, count, held, c, {whole, D}, {sums, L, true});
-      for (int64_t i = 0; i < count; ++i) {
-        deposit(target.data + i * target.stride + whole, sums + i * L, D - whole, target.first);
-      }
-    }
-
+    const int64_t held = tile[side].size();
     const Dropout dropout = a_.dropout;
     const T* const scale = maps_.scale[c];
     T *const scale_sums = map_sums_.data(), *const shift_sums = scale_sums + pitch_;
     for (int64_t j = 0; j < held; ++j) {
-      const uint32_t row_key = maps_.dropout_key(side, b, tile[side].begin + j, c);
-      const T* const row = others[j];
-      T* const sums = &held_sums_[j * pitch_];
-      const KeySlot<T>* slot = slots + j;
-      for (int64_t d = 0; d < D; d += L, slot += held) {
+      const uint32_t row_key =
+          Kind == kDropping ? maps_.dropout_key(side, tile.b, tile[side].begin + j, c) : 0;
+      T* const sums = target.data + j * target.stride;
+      const KeySlot<T>* slot = &slots_[j];
+      const auto step = [&](int64_t d, int lanes, Target to) LEADNET_INLINE {
         V g[1] = {slot->pull};
         if constexpr (Kind == kDropping) g[0] *= dropout_factors<T>(dropout, row_key, d);
-        const auto input = [&](int) LEADNET_INLINE { return load(row + d, lanes_left<T>(d, D)); };
-        unmap<Kind>(g, input, scale + d, scale_sums + d, shift_sums + d,
-                    {sums + d, 0, first_space});
+        const auto input = [&](int) LEADNET_INLINE { return load(rows[j] + d, lanes); };
+        unmap<Kind>(g, input, scale + d, scale_sums + d, shift_sums + d, to);
+      };
+      int64_t d = columns.begin;
+      for (; d + L <= columns.end; d += L, slot += held) step(d, L, {sums + d, 0, target.first});
+      if (d == columns.end) continue;
+      T tail[L];
+      step(d, int(columns.end - d), {tail, 0, true});
+      deposit(sums + d, tail, target.ragged ? columns.end - d : L, target.first);
+    }
+  }
+
+  template <bool Difference, int Kind>
+  __attribute__((noinline)) void pull(const Tile& tile, int64_t c, Target target, Target of_held) {
+    const Side side = other(side_);
+    const int64_t b = tile.b, held = tile[side].size(), count = tile[side_].size();
+    const Rows<T> x = streamed_.rows(b, tile[side_], c), others = held_.rows(b, tile[side], c);
+    KeySlot<T>* const slots = slots_.data();
+    for (int64_t i = 0; Kind == kDropping && i < count; ++i) {
+      row_keys_[i] = maps_.dropout_key(side_, b, tile[side_].begin + i, c);
+    }
+    for (int64_t begin = 0; begin < a_.D; begin += span_) {
+      const int64_t end = std::min(a_.D, begin + span_);
+      for (int64_t j = 0; j < held; ++j) {
+        const T outward = held_radial_[j];
+        KeySlot<T>* slot = slots + j;
+        maps_.map_row(others[j], side, b, tile[side].begin + j, c, {begin, end},
+                      [&](int64_t, V k) { *slot = {k, k * outward}, slot += held; });
       }
+      const int64_t whole = target.ragged || streamed_.ragged ? end - end % L : padded<T>(end);
+      pull_streamed<Difference, Kind>({x.data + begin, x.stride}, count, slots, held, c,
+                                      {begin, whole},
+                                      {target.data + begin, target.stride, target.first});
+      if (whole < end) {  // the rows' last elements, by way of scratch
+        T *const tails = tails_.data(), *const sums = tails + count * L;
+        for (int64_t i = 0; i < count; ++i)
+          store(tails + i * L, load(x[i] + whole, int(end - whole)));
+        pull_streamed<Difference, Kind>({tails, L}, count, slots + (whole - begin) / L * held, held,
+                                        c, {whole, end}, {sums, L, true});
+        for (int64_t i = 0; i < count; ++i) {
+          deposit(target.data + i * target.stride + whole, sums + i * L, end - whole, target.first);
+        }
+      }
+      release_held<Kind>(tile, others, c, {begin, end}, of_held);
     }
   }
 
@@ -239,6 +259,8 @@ class SimilarityBackward {
   const FeatureGradients<T>& grads_;
   T *const grad_streamed_, *const grad_held_, *const grad_scale_, *const grad_shift_;
   const int64_t pitch_;
+  int64_t
+      span_;  // of the width: its slots stay in the first-level cache while the streamed rows pass
   Buffer<KeySlot<T>> slots_;
   Buffer<uint32_t> row_keys_;
   Buffer<T> line_, weights_, streamed_radial_, held_radial_, tails_;

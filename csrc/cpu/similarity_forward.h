@@ -57,9 +57,11 @@ class SimilarityForward {
   // By the cycles that a streamed row costs either way.
   bool worth_panels(int64_t count, int64_t held) const {
     if (a_.dropout.seed || a_.D == 0) return false;
-    const double vectors = double(maps_.width) / kLanes<T>, turning = streamed_.shared ? 1.5 : 3.5;
+    const double vectors = double(maps_.width) / kLanes<T>;
+    const double turning =
+        (maps_.identity ? 0.7 : 2) + 4.0 / (streamed_.shared ? spaces_.size() : 1);
     const double in_lanes = held * 0.52 * a_.D / kLanes<T> + turning * vectors;
-    return in_lanes * round_up(count, kPanel) < count * (held + 1) * (0.6 * vectors + 2.5);
+    return in_lanes * round_up(count, kPanel) < count * (held + 1) * (0.56 * vectors + 2.5);
   }
 
   // Held rows are scaled to about unit length, so that no product overflows before a norm does.
@@ -74,7 +76,7 @@ class SimilarityForward {
     for (int64_t j = 0; j < range.size(); ++j) {
       T* row = &held_rows_[j * width];
       V squares[2] = {};
-      maps_.map_row(rows[j], side, tile.b, range.begin + j, c, [&](int64_t d, V k) {
+      maps_.map_row(rows[j], side, tile.b, range.begin + j, c, {0, width}, [&](int64_t d, V k) {
         store(row + d, k);
         const V sum = k * k + squares[0];
         squares[0] = squares[1], squares[1] = sum;
@@ -103,7 +105,7 @@ class SimilarityForward {
     T* const scratch = drops || copies ? mapped_.reserve(kBlock * width) : nullptr;
     const Rows<T> others{held_rows_.data(), width}, mapped{scratch, width};
     for (int64_t i = 0; drops && i < count; ++i) {
-      maps_.map_row(x[i], side_, b, block.begin + i, c,
+      maps_.map_row(x[i], side_, b, block.begin + i, c, {0, width},
                     [&](int64_t d, V u) { store(scratch + i * width + d, u); });
     }
     const TileMap<T> map{maps_.scale[c], maps_.shift[c], squares_, drops ? nullptr : scratch};
