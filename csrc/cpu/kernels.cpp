@@ -4,6 +4,7 @@
 #include "cpu/attribute.h"
 #include "cpu/average.h"
 #include "cpu/hidden_pairs.h"
+#include "cpu/left_out.h"
 #include "cpu/loss.h"
 #include "cpu/mining.h"
 #include "cpu/pool.h"
@@ -19,6 +20,8 @@ constinit const Kernels LEADNET_KERNELS = {
     BY_ACCUMULATOR(attribute_backward, accumulator),
     BY_ACCUMULATOR(prototypes_forward, accumulator),
     BY_ACCUMULATOR(prototypes_backward, accumulator),
+    BY_ACCUMULATOR(left_out_forward, accumulator),
+    BY_ACCUMULATOR(left_out_backward, accumulator),
     BY_ACCUMULATOR(unit_distances, accumulator),
     BY_ACCUMULATOR(count_triplets, accumulator),
     BY_ACCUMULATOR(list_triplets, accumulator),

@@ -10,6 +10,8 @@ struct Kernels {
   void (*attribute_backward)(const AttributeArgs&);
   void (*prototypes_forward)(const PrototypeArgs&);
   void (*prototypes_backward)(const PrototypeArgs&);
+  void (*left_out_forward)(const LeftOutArgs&);
+  void (*left_out_backward)(const LeftOutArgs&);
   void (*unit_distances)(const DistanceArgs&);
   int64_t (*count_triplets)(const MineArgs&);
   void (*list_triplets)(const MineArgs&);

@@ -72,7 +72,7 @@ void prototypes_forward(const PrototypeArgs& a) {
           if (copy) read_row(a.support, at, a.support.stride[2], a.D, copy);
           rows[size] = copy ? copy : a.support.as<T>() + at;
         }
-        const T factor = m < 0 && size > 0 ? T(1) / (count + size) : 1;
+        const T factor = m < 0 && size > 0 && !a.totals ? T(1) / (count + size) : 1;
         add_rows(rows, size, a.D, count == 0, factor, mean);
         count += size;
       } while (m >= 0);

@@ -25,6 +25,8 @@ class Backend final : Device {
   void attribute_backward(const AttributeArgs& a) { cuda::attribute_backward(*this, a); }
   void prototypes_forward(const PrototypeArgs& a) { cuda::prototypes_forward(*this, a); }
   void prototypes_backward(const PrototypeArgs& a) { cuda::prototypes_backward(*this, a); }
+  void left_out_forward(const LeftOutArgs& a) { cuda::left_out_forward(*this, a); }
+  void left_out_backward(const LeftOutArgs& a) { cuda::left_out_backward(*this, a); }
   void unit_distances(const DistanceArgs& a) { cuda::unit_distances(*this, a); }
   int64_t count_triplets(const MineArgs& a) { return cuda::count_triplets(*this, a); }
   void list_triplets(const MineArgs& a) { cuda::list_triplets(*this, a); }

@@ -10,6 +10,8 @@ void attribute_forward(Device& device, const AttributeArgs& a);
 void attribute_backward(Device& device, const AttributeArgs& a);
 void prototypes_forward(Device& device, const PrototypeArgs& a);
 void prototypes_backward(Device& device, const PrototypeArgs& a);
+void left_out_forward(Device& device, const LeftOutArgs& a);
+void left_out_backward(Device& device, const LeftOutArgs& a);
 void unit_distances(Device& device, const DistanceArgs& a);
 int64_t count_triplets(Device& device, const MineArgs& a);
 void list_triplets(Device& device, const MineArgs& a);

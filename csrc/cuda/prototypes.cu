@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kMaxWarps* kWarp, 1)
   if (warp_index() != 0) return;
 #pragma unroll
   for (T& x : sum.at) {
-    x = members.bad_labels ? not_a_number<T>() : members.count ? x / members.count : 0;
+    x = members.bad_labels ? not_a_number<T>() : members.count && !a.totals ? x / members.count : x;
   }
   Row::of(a.mean, a.mean.offset(b, n), 2).store(column, D, sum);
   if (slab == 0 && lane_index() == 0) a.count[b * a.N + n] = members.count;

@@ -9,6 +9,7 @@
 #include "math/dropout.h"
 #include "math/fusion.h"
 #include "math/gate.h"
+#include "math/left_out.h"
 #include "math/similarity.h"
 #include "math/triplet.h"
 #include "math/view.h"
@@ -56,6 +57,22 @@ struct PrototypeArgs {
   View mean;       // [B, N, D]. Forward: dense, accumulator. Backward: its gradient.
   int64_t* count;  // [B, N]; the backward reads it
   View grad_support;
+  bool totals;  // forward only: `mean` receives the sums
+};
+
+// A kept label outside 0..N-1 is an error on the CPU, and gives NaN on CUDA.
+struct LeftOutArgs {
+  int64_t B, M, N, C, E;
+  DType accumulator;
+  Metric metric;
+  double fixed_temperature;
+  View similarity;           // [B, M, N, C]
+  View support, prototypes;  // [B, M or N, C, E]
+  View temperature;          // 0-d
+  RowLabels rows, count;     // count is [B, N]
+  View out;                  // [B, M, C]. Forward: dense, accumulator. Backward: its gradient.
+  View grad_similarity, grad_support, grad_temperature;
+  void* shares;  // if not null, [B, M, C, E]: each row's part in the gradient of its prototype
 };
 
 // distances[b, m, r] between unit rows. Rows that are not kept count as zero rows.

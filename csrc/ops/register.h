@@ -4,6 +4,7 @@
 
 #include "ops/attribute.h"
 #include "ops/average.h"
+#include "ops/left_out.h"
 #include "ops/pairs.h"
 #include "ops/prototypes.h"
 #include "ops/triplets.h"
@@ -16,6 +17,8 @@ void register_kernels(Library& m) {
   m.impl("attribute_backward", TORCH_BOX(&attribute_backward<Backend>));
   m.impl("prototypes", TORCH_BOX(&prototypes<Backend>));
   m.impl("prototypes_backward", TORCH_BOX(&prototypes_backward<Backend>));
+  m.impl("leave_one_out", TORCH_BOX(&leave_one_out<Backend>));
+  m.impl("leave_one_out_backward", TORCH_BOX(&leave_one_out_backward<Backend>));
   m.impl("unit_distances", TORCH_BOX(&unit_distances<Backend>));
   m.impl("mine_triplets", TORCH_BOX(&mine_triplets<Backend>));
   m.impl("triplet_loss", TORCH_BOX(&triplet_loss<Backend>));

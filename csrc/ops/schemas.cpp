@@ -12,6 +12,9 @@
   "Tensor? seed, bool mapped, int metric, int fusion, float fixed_temperature, "             \
   "float dropout_p, bool save"
 #define PROTOTYPE_ARGUMENTS "Tensor support, Tensor labels, Tensor? mask, SymInt n_way"
+#define LEFT_OUT_ARGUMENTS                                                                    \
+  "Tensor similarity, Tensor support, Tensor prototypes, Tensor? temperature, Tensor count, " \
+  "Tensor labels, Tensor? mask, int metric, float fixed_temperature"
 #define LOSS_ARGUMENTS "Tensor embeddings, Tensor labels, float margin, int kind, int distance"
 #define POOL_ARGUMENTS                                                                  \
   "Tensor anchor, Tensor positive, Tensor negative, Tensor embeddings, Tensor labels, " \
@@ -29,6 +32,8 @@ STABLE_TORCH_LIBRARY(leadnet, m) {
   m.def(BACKWARD("attribute", "Tensor saved, ", ATTRIBUTE_ARGUMENTS));
   m.def("prototypes(" PROTOTYPE_ARGUMENTS ") -> (Tensor, Tensor)");
   m.def(BACKWARD("prototypes", "Tensor count, ", PROTOTYPE_ARGUMENTS));
+  m.def("leave_one_out(" LEFT_OUT_ARGUMENTS ") -> Tensor");
+  m.def(BACKWARD("leave_one_out", "", LEFT_OUT_ARGUMENTS));
   m.def("unit_distances(Tensor rows, Tensor? refs, int distance) -> Tensor");
   m.def(
       "mine_triplets(Tensor distances, Tensor labels, Tensor? ref_labels, float margin, int kind, "

@@ -2,14 +2,16 @@
 
 import functools
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from leadnet_ext import ops
 from leadnet_ext.nn.labels import SupportLabels
 from leadnet_ext.nn.maps import Maps
 
-_BLOCK = 1 << 22  # similarities of one episode that are held at a time
+_BLOCK = 1 << 22  # similarities or mapped elements of one episode that are held at a time
 
 
 class EvidenceContext(nn.Module):
@@ -30,27 +32,19 @@ class EvidenceContext(nn.Module):
         temperature: Tensor | float,
     ) -> Tensor:
         """Points `[..., M, P]`, class means `[..., N, P]` and sizes -> logits `[..., 1, C]`."""
-        classes = torch.arange(labels.n_way, device=count.device)
-        empty = (count == 0).unsqueeze(-2)
+        keys = maps.spaces(means)
 
-        def evidence(rows: Tensor, columns: Tensor, others: Tensor, counted: Tensor) -> Tensor:
-            is_own = columns == classes
-            own_mean = (is_own.to(means.dtype) @ means).to(rows.dtype)  # gather would need atomics
-            left_out = torch.lerp(own_mean, rows, -1 / others.to(rows.dtype))
-            own = maps.similarity(rows.unsqueeze(-2), left_out.unsqueeze(-2)).squeeze(-2)
-            z = torch.where(is_own.unsqueeze(-1), own, maps.similarity(rows, means)) / temperature
-            log_p = z.masked_fill((empty & ~is_own).unsqueeze(-1), -math.inf).log_softmax(-2)
-            return log_p.where((is_own & counted).unsqueeze(-1), 0).sum((-3, -2))
+        def evidence(rows: Tensor, columns: Tensor, mask: Tensor | None = None) -> Tensor:
+            similarity, mapped = maps.similarity(rows, means), maps.spaces(rows)
+            rule: dict[str, Any] = {"mask": mask, "metric": maps.metric, "temperature": temperature}
+            log_p = ops.leave_one_out(similarity, mapped, keys, count, columns, **rule)
+            return log_p.sum(-2, keepdim=True)
 
-        others = count.gather(-1, labels.columns).unsqueeze(-1) - 1
-        counted = others > 0  # the only row of a class has nothing to be recognised by
-        if labels.mask is not None:
-            counted = counted & labels.mask.unsqueeze(-1)
-        per_row = points, labels.columns.unsqueeze(-1), others.clamp_min(1), counted
-        step = max(1, _BLOCK // (labels.n_way * self.n_attributes))
+        step = max(1, _BLOCK // (self.n_attributes * max(labels.n_way, keys.shape[-1])))
         if points.shape[-2] <= step:
-            total = evidence(*per_row)
+            total = evidence(points, labels.columns, labels.mask)
         else:
-            blocks = zip(*(part.split(step, -2) for part in per_row), strict=True)
+            per_row = [x.split(step, -1) for x in (labels.columns, labels.mask) if x is not None]
+            blocks = zip(points.split(step, -2), *per_row, strict=True)
             total = functools.reduce(torch.add, (evidence(*block) for block in blocks))
-        return (self.log_beta.exp() * total).unsqueeze(-2)
+        return self.log_beta.exp() * total

@@ -5,6 +5,7 @@ from .attribute import attribute_logits, attribute_similarity, mapped_logits, ma
 from .average import weighted_average
 from .classes import prototypes
 from .dispatch import use_reference
+from .left_out import leave_one_out
 from .pairs import pair_gate, pair_pool
 from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
 
@@ -12,6 +13,7 @@ __all__ = [
     "attribute_logits",
     "attribute_similarity",
     "class_indices",
+    "leave_one_out",
     "map_rows",
     "mapped_logits",
     "mapped_similarity",

@@ -12,6 +12,7 @@ from .attribute import (
 )
 from .average import weighted_average
 from .classes import class_indices, prototypes
+from .left_out import leave_one_out
 from .linear import map_rows
 from .pairs import pair_gate, pair_pool
 from .triplets import mine_triplets, mine_triplets_from_distances, triplet_loss, triplet_pool
@@ -20,6 +21,7 @@ __all__ = [
     "attribute_logits",
     "attribute_similarity",
     "class_indices",
+    "leave_one_out",
     "map_rows",
     "mapped_logits",
     "mapped_similarity",

@@ -9,6 +9,13 @@ from .dropout import dropout
 from .numerics import accumulator, as_result, full_precision, log_softmax_and_sum, normalize
 
 
+def compare(query: Tensor, key: Tensor, metric: str) -> Tensor:
+    """`[..., Q, E]`, `[..., N, E]` -> `[..., Q, N]`."""
+    if metric == "sqeuclidean":
+        return -(query.unsqueeze(-2) - key.unsqueeze(-3)).square().sum(-1)
+    return (normalize(query) if metric == "cosine" else query) @ normalize(key).mT
+
+
 def _similarity(call: AttributeCall, dtype: torch.dtype) -> Tensor:
     def project(rows: Tensor, side: int) -> Tensor:
         rows = rows.to(dtype) if call.mapped else rows.to(dtype).unsqueeze(-2)
@@ -20,12 +27,9 @@ def _similarity(call: AttributeCall, dtype: torch.dtype) -> Tensor:
             rows = dropout(rows, call.seed, side, call.dropout_p)
         return rows.transpose(-3, -2)
 
-    query, key, metric = project(call.query, 0), project(call.key, 1), METRICS[call.metric]
-    if metric == "sqeuclidean":
-        sim = -(query.unsqueeze(-2) - key.unsqueeze(-3)).square().sum(-1)
-    else:
-        sim = (normalize(query) if metric == "cosine" else query) @ normalize(key).mT
-    return sim.movedim(-3, -1)
+    return compare(project(call.query, 0), project(call.key, 1), METRICS[call.metric]).movedim(
+        -3, -1
+    )
 
 
 def _fuse(call: AttributeCall, sim: Tensor) -> Tensor:

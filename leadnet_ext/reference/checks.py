@@ -57,7 +57,18 @@ def per_row(
     name: str, value: Tensor, rows: Tensor, dtypes: tuple[torch.dtype, ...] = INTEGERS
 ) -> None:
     """Require one value for each of `rows` `[..., M, D]`: `[..., M]`, or `[M]` for the batch."""
-    shape, full = tensor(name, value, rows, dtypes), rows.shape[:-1]
+    one_each(name, value, rows, rows.shape[:-1], dtypes)
+
+
+def one_each(
+    name: str,
+    value: Tensor,
+    like: Tensor,
+    full: Sequence[int],
+    dtypes: tuple[torch.dtype, ...] = INTEGERS,
+) -> None:
+    """Require the shape `full`, or its last axis alone."""
+    shape = tensor(name, value, like, dtypes)
     if shape != (full[-1:] if len(shape) == 1 else full):
         shared = f" or {list(full[-1:])}" if len(full) > 1 else ""
         raise bad_shape(name, f"{list(full)}{shared}, one for each row", shape)

@@ -119,6 +119,10 @@ def _table():
     pool = {"embeddings": normal(b, m, d), "labels": labels}
     pool |= {name: normal(b, m, e) for name in ("anchor", "positive", "negative")}
     support = {"support": normal(b, m, d), "labels": labels}
+    others = torch.Generator().manual_seed(4)
+    shapes = {"similarity": (b, m, n, c), "support": (b, m, c, e), "prototypes": (b, n, c, e)}
+    left_out = {k: torch.randn(s, generator=others, dtype=torch.float64) for k, s in shapes.items()}
+    left_out |= {"count": torch.tensor([[3, 1, 4], [0, 2, 4]]), "labels": labels, "mask": mask}
     return {
         "similarity": Call("attribute_similarity", diagonal),
         "mapped similarity": Call("mapped_similarity", mapped | {"metric": "projection"}),
@@ -131,6 +135,7 @@ def _table():
             diagonal | scores | {"fusion": "sum", "metric": "projection", "dropout_p": 0.25},
         ),
         "prototypes": Call("prototypes", support | {"n_way": 4, "mask": mask}),
+        "left out": Call("leave_one_out", left_out | {"temperature": scores["temperature"]}),
         "loss": Call("triplet_loss", batch | {"margin": 0.5}),
         "cosine loss": Call("triplet_loss", batch | {"kind": "all", "distance": "cosine"}),
         "pool": Call("triplet_pool", pool),

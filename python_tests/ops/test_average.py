@@ -27,7 +27,9 @@ def test_odd_sizes(backend, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(1, 300, 70, 3, 1), (5, 40, 90, 2, 3), (1, 700, 21, 3, 2)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 300, 70, 3, 1), (5, 40, 90, 2, 3), (1, 700, 21, 3, 2)], ids=str
+)
 def test_large_sizes_on_several_threads(backend, shape, set_threads):
     set_threads(4)
     call = random_average(random.Random(0), *shape).updated(bias=torch.randn(shape[3]))

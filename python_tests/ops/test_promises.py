@@ -178,6 +178,8 @@ def test_an_empty_axis(call, size):
         return x[tuple(slice(0 if length == size else None) for length in x.shape)]
 
     empty = call.map(emptied)
+    if call.op == "leave_one_out" and size == 3:  # with no classes, no label is valid
+        empty = empty.updated(mask=empty.arguments["mask"] & False)
     assert_matches_reference(empty)
 
 
