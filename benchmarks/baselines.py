@@ -36,6 +36,8 @@ def tuned_similarity(query, key, *, weight=None, scale=None, shift=None):
         q, k = ((x @ flat).unflatten(-1, (len(weight), -1)) for x in (query, key))
         q, k = (F.normalize(x if shift is None else x + shift, dim=-1) for x in (q, k))
         return torch.einsum("...qce,...nce->...qnc", q, k)
+    if query.shape[-2] < key.shape[-2]:  # map the side with fewer rows
+        return tuned_similarity(key, query, scale=scale, shift=shift).transpose(-3, -2)
     k = F.normalize(key.unsqueeze(-2) * scale + shift, dim=-1)
     dot = (query @ (k * scale).flatten(-3, -2).mT).unflatten(-1, k.shape[-3:-1])
     dot = dot + (k * shift).sum(-1).unsqueeze(-3)
@@ -43,6 +45,34 @@ def tuned_similarity(query, key, *, weight=None, scale=None, shift=None):
         query.square() @ scale.square().T + 2 * query @ (scale * shift).T + shift.square().sum(-1)
     )
     return dot * norm.clamp_min(1e-24).rsqrt().unsqueeze(-2)
+
+
+def tuned_mapped_logits(query, key, kappa_query, kappa_key, log_context, temperature):
+    """Cosine, from [B, R, C, E], with the keys on the last axis, where a softmax is fastest."""
+
+    def scaled(rows, factor):
+        return (rows * (factor / rows.norm(dim=-1).clamp_min(1e-12)).unsqueeze(-1)).transpose(1, 2)
+
+    z = scaled(query, kappa_query) @ scaled(key, kappa_key / temperature).mT
+    return (z.log_softmax(-1) + log_context.movedim(-1, 1)).logsumexp(1)
+
+
+def tuned_cosine(query, key, temperature):
+    """No map. The side with more rows is divided after the product, if that is smaller."""
+    (q, d), n = query.shape[-2:], key.shape[-2]
+    if q < n and q < d:
+        product = F.normalize(query, dim=-1) / temperature @ key.mT
+        return product / key.norm(dim=-1).clamp_min(1e-12).unsqueeze(-2)
+    key = F.normalize(key, dim=-1) / temperature
+    if n < d:
+        return query @ key.mT / query.norm(dim=-1, keepdim=True).clamp_min(1e-12)
+    return F.normalize(query, dim=-1) @ key.mT
+
+
+def tuned_sqeuclidean(query, key):
+    """No map, [B, R, D]. One GEMM, which loses digits on features with a common offset."""
+    squares = query.square().sum(-1, keepdim=True) + key.square().sum(-1).unsqueeze(-2)
+    return torch.baddbmm(squares, query, key.mT, beta=-1, alpha=2)
 
 
 def fuse(

@@ -34,10 +34,9 @@ def write_jpegs(root, count, size):
     return root
 
 
-@pytest.mark.parametrize("form", ["fused", "decode each episode", "Conv4 step"])
 @pytest.mark.parametrize("jitter", [0.0, 0.4])
 @pytest.mark.parametrize("size", [28, pytest.param(84, marks=pytest.mark.full)])
-def test_episode_input(timed, device, tmp_path, size, jitter, form):
+def test_episode_input(timed, device, tmp_path, size, jitter):
     """Sampling, reading and augmenting an episode. The Conv4 step should take 10 times as long."""
     data = open_dataset(write_jpegs(tmp_path / "images", 500, size))
     prep = choose_preprocessing(data, mean=[0.5], std=[0.25])
@@ -78,36 +77,36 @@ def test_episode_input(timed, device, tmp_path, size, jitter, form):
 
     forms = {"fused": batched, "decode each episode": one_by_one, "Conv4 step": step}
     shape = f"100 images of {size}x{size}, {'crop, flip, jitter' if jitter else 'crop'}"
-    timed(forms[form], op="episode input", mode="training", shape=shape, form=form, capture=False)
+    timed(forms, op="episode input", mode="training", shape=shape)
 
 
-@pytest.mark.parametrize("form", ["fused", "ten times the images"])
-def test_preparing_a_folder(timed, benchmark, quick, tmp_path, form):
+def test_preparing_a_folder(timed, quick, tmp_path):
     """Open, decode, split and measure, from an empty cache. The ratio should be at most 10."""
     base = 300 if quick else 1000
-    count = base if form == "fused" else 10 * base
-    root = write_jpegs(tmp_path / "images", count, 84)
 
-    def prepare():
-        shutil.rmtree(tmp_path / "cache", ignore_errors=True)
-        data = open_dataset(root)
-        prep = choose_preprocessing(data)
-        store = cache_rows(data, prep, cache_dir=tmp_path / "cache")
-        return prep.fitted(store, split_dataset(data, store)["train"])
+    def preparing(count):
+        root = write_jpegs(tmp_path / f"{count} images", count, 84)
 
-    shape = f"{base} images of 84x84"
-    timed(prepare, op="prepare data", mode="cold", shape=shape, form=form, rounds=3, capture=False)
+        def prepare():
+            shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+            data = open_dataset(root)
+            prep = choose_preprocessing(data)
+            store = cache_rows(data, prep, cache_dir=tmp_path / "cache")
+            return prep.fitted(store, split_dataset(data, store)["train"])
+
+        return prepare
+
+    forms = {"fused": preparing(base), "ten times the images": preparing(10 * base)}
+    timed(forms, op="prepare data", mode="cold", shape=f"{base} images of 84x84", rounds=3)
     tracemalloc.start()
-    prepare()
+    forms["fused"]()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    benchmark.extra_info["peak_bytes"] = peak
-    assert peak < 8e6 + 1000 * count  # an image is 21,168 bytes
+    assert peak < 8e6 + 1000 * base  # an image is 21,168 bytes
 
 
-@pytest.mark.parametrize("form", ["fused", "Python loop"])
 @pytest.mark.parametrize(("way", "shot"), [(5, 5), (20, 1)])
-def test_sampler(timed, way, shot, form):
+def test_sampler(timed, way, shot):
     labels = torch.arange(60_000) % 100
     sampler = EpisodeSampler(labels, way, shot, 15)
     members = [(labels == label).nonzero()[:, 0].tolist() for label in range(100)]
@@ -116,6 +115,5 @@ def test_sampler(timed, way, shot, form):
         draws = (random.sample(members, way) for _ in range(10_000))
         return torch.tensor([[random.sample(rows, shot + 15) for rows in draw] for draw in draws])
 
-    fn = loop if form == "Python loop" else lambda: sampler.episodes(0, 10_000)
-    shape = f"{way}-way {shot}-shot"
-    timed(fn, op="sampler", mode="10,000 episodes", shape=shape, form=form, rounds=3, capture=False)
+    forms = {"fused": lambda: sampler.episodes(0, 10_000), "Python loop": loop}
+    timed(forms, op="sampler", mode="10,000 episodes", shape=f"{way}-way {shot}-shot", rounds=3)

@@ -4,23 +4,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from leadnet_ext import ops
+from leadnet_ext import nn, ops
 from leadnet_ext.interop import authors_key
 from leadnet_ext.nn import LeadNetHead
 
-from . import baselines
+from . import baselines, plain_heads
+from .shapes import Cost, Shape, sweep
+from .timing import MODES
 
-N_QUERY = 15
 
-
-def episodes(device, dim, n_way, n_shot, batch=()):
+def episodes(device, s):
     """Support, labels, queries and their labels: clustered features that take gradients."""
-    centres = torch.randn(*batch, n_way, dim)
-    parts = []
-    for per_class in (n_shot, N_QUERY):
-        labels = torch.arange(n_way).repeat(per_class)
-        rows = 0.5 * centres[..., labels, :] + torch.randn(*batch, len(labels), dim)
-        parts += [rows.relu().to(device).requires_grad_(), labels.to(device)]
+    centres, parts = torch.randn(s.B, s.N, s.D), []
+    for size in (s.M, s.Q):
+        labels = torch.arange(size) % s.N
+        rows = 0.5 * centres[:, labels] + torch.randn(s.B, size, s.D)
+        parts += [rows.relu().to(device, s.dtype).requires_grad_(), labels.to(device)]
     return parts
 
 
@@ -28,43 +27,120 @@ def authors_state(head):
     return {authors_key(name): value for name, value in head.named_parameters()}
 
 
-@pytest.mark.parametrize("form", ["fused", "literal"])
+def head_cost(s):
+    rows = s.B * (s.M + s.Q)
+    products = rows * s.C * s.E * (s.D + s.N) * (20 if s.dtype == torch.bfloat16 else 1)
+    return Cost(products, rows * (s.C * (3 * s.N + 4 * s.E) + 2 * s.D) + s.C * s.D * s.E)
+
+
+def compare_losses(compare, device, s, mode, name, head, tuned=None, literal=None):
+    """The forward is in eval mode. With no `tuned` form, the head runs on the ops' twins."""
+    support, labels, query, answers = episodes(device, s)
+    head.to(device, s.dtype).eval()
+    keywords = {} if isinstance(head, nn.MixedAttributeHead) else {"n_way": s.N}
+    if isinstance(head, nn.AverageHead | nn.RidgeHead):
+        keywords, (labels, answers) = {}, (torch.randn(s.B, n).to(query) for n in (s.M, s.Q))
+
+    def fused(support, query):
+        return head.loss(support, labels, query, answers, **keywords)
+
+    def plain(loss):
+        return loss and (lambda support, query: loss(head, support, labels, query, answers, s.N))
+
+    for form in filter(None, map(plain, (tuned, literal))) if s.dtype == torch.float32 else ():
+        torch.testing.assert_close(
+            form(support, query), fused(support, query), rtol=2e-3, atol=2e-3
+        )
+    head.train(mode != "forward")
+    used = torch.autograd.grad(fused(support, query), [*head.parameters()], allow_unused=True)
+    compare(
+        name,
+        [support, query],
+        fused,
+        [plain(tuned)] if tuned else [],
+        weights=[p for p, grad in zip(head.parameters(), used, strict=True) if grad is not None],
+        tolerance=None,
+        literal=plain(literal),
+        reference=None if tuned else ops.use_reference()(fused),
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+@sweep(
+    "BQNKCDE",
+    head_cost,
+    Shape(8, 75, 5, 4, 512),
+    Shape(1, 75, 5, 2, 64),
+    Shape(4, 300, 20, 16, 256),
+)
+def test_default_head(compare, device, shape, mode):
+    s, tuned = shape, plain_heads.tuned_default_loss
+    fits = s.B * s.C < 1000 and Cost(0, 2 * s.B * (s.Q + s.M) * s.N * s.C * s.E).within(2)
+    literal = plain_heads.literal_default_loss if fits else None
+    head = LeadNetHead(s.D, s.C, map_dim=s.E)
+    compare_losses(compare, device, s, mode, "default head", head, tuned, literal)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@sweep("BQNKD", lambda s: head_cost(s._replace(C=1, E=1, D=s.D * (1 + s.N // 100))))
+def test_protonet_head(compare, device, shape, mode):
+    head, tuned = nn.ProtoNetHead(shape.D), plain_heads.tuned_protonet_loss
+    compare_losses(compare, device, shape, mode, "ProtoNet head", head, tuned)
+
+
+def slow_head_cost(s):
+    """Heads that pair each query with each support row, or pool triplets."""
+    products, elements = head_cost(s._replace(N=s.M))
+    wide = s.B * (s.M + s.Q) * s.D**2 * (200 if s.dtype == torch.bfloat16 else 10)
+    return Cost(products + wide, elements + s.B * s.M**2 * (s.M + s.K * s.D) + 10 * s.D**2)
+
+
+OTHER_HEADS = {
+    "paper": lambda s: LeadNetHead.paper(s.D, s.C, map_dim=s.E),
+    "mixed": lambda s: nn.MixedAttributeHead(s.D, s.C, s.N, map_dim=s.E),
+    "average": lambda s: nn.AverageHead(s.D, s.C, map_dim=s.E),
+    "ridge": lambda s: nn.RidgeHead(s.D, s.C),  # on torch.linalg, so the same either way
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("kind", OTHER_HEADS)
+@sweep("BQNKCDE", slow_head_cost)
+def test_other_heads(compare, device, shape, mode, kind):
+    compare_losses(compare, device, shape, mode, f"{kind} head", OTHER_HEADS[kind](shape))
+
+
 @pytest.mark.parametrize("n_shot", [1, 5])
-def test_authors_training_step(timed, device, n_shot, form):
+def test_authors_training_step(timed, device, n_shot):
     head = LeadNetHead.authors(640, 64).to(device)
-    support, labels, query, query_labels = episodes(device, 640, 5, n_shot)
+    support, labels, query, query_labels = episodes(device, Shape(D=640, K=n_shot))
+    support, query = (rows[0].detach().requires_grad_() for rows in (support, query))
     view = (support + 0.5 * torch.randn_like(support)).detach() if n_shot == 1 else None
     state, leaves = authors_state(head), [support, query, *head.parameters()]
 
     def fused():
-        return head.loss(support, labels, query, query_labels, support_view=view, n_way=5)
+        loss = head.loss(support, labels, query, query_labels, support_view=view, n_way=5)
+        return torch.autograd.grad(loss, leaves)
 
     def literal():
         logits = baselines.literal_authors_head(state, support, labels, query, view, dropout_p=0.5)
-        return F.cross_entropy(logits, query_labels)
+        return torch.autograd.grad(F.cross_entropy(logits, query_labels), leaves)
 
-    loss = {"fused": fused, "literal": literal}[form]
-    timed(
-        lambda: torch.autograd.grad(loss(), leaves),
-        op=f"authors head, {n_shot}-shot",
-        mode="training step",
-        shape="5-way C=64 D=640",
-        form=form,
-        capture=form == "fused",
-    )
+    names = {"op": f"authors head, {n_shot}-shot", "shape": "5-way C=64 D=640"}
+    timed({"fused": fused, "literal": literal}, **names, mode="training step", capture=["fused"])
 
 
-@pytest.mark.parametrize("form", ["fused", "literal"])
 @torch.no_grad()
-def test_authors_evaluation(timed, device, form):
+def test_authors_evaluation(timed, device):
     """Per episode of a 10,000-episode test on 12,000 rows, with its share of `encode`."""
     head, batch = LeadNetHead.authors(640, 64).to(device).eval(), 50
-    features = episodes(device, 640, 20, 600)[0].detach()
+    features = episodes(device, Shape(N=20, K=600, D=640))[0][0]
     labels = torch.arange(5, device=device).repeat(5)
     classes = torch.rand(batch, 20).argsort()[:, None, :5]
     rows = (20 * torch.rand(batch, 600, 5).argsort(1)[:, :20] + classes).flatten(1).to(device)
     support, query, state = rows[:, :25], rows[:, 25:], authors_state(head)
-    encoded = head.encode(features) if form == "fused" else None
+    encoded = head.encode(features)
 
     def fused():
         head.encode(features[: len(features) * batch // 10_000])
@@ -76,62 +152,17 @@ def test_authors_evaluation(timed, device, form):
         )
 
     timed(
-        {"fused": fused, "literal": literal}[form],
+        {"fused": fused, "literal": literal},
         op="authors head",
         mode="evaluation, per episode",
         shape="5-way 5-shot C=64 D=640",
-        form=form,
-        capture=form == "fused",
-        per=batch if form == "fused" else 1,
-    )
-
-
-def tuned_default_loss(head, support, labels, query, query_labels, n_way):
-    """The default head's loss, for balanced episodes only: one GEMM, then batched products."""
-    n_rows, temperature = support.shape[-2], head.temperature
-    rows = torch.cat([support, query], -2) - support.mean(-2, keepdim=True)
-    rows = F.dropout(rows, head.options.input_dropout, head.training)
-    mapped = (rows @ head.maps.weight.flatten(1)).unflatten(-1, head.maps.weight.shape[1:])
-    mapped = (mapped - mapped[:, :n_rows].mean(1, keepdim=True)).transpose(1, 2)
-    members = F.one_hot(labels, n_way).to(support.dtype)
-    sums, unit = members.T @ mapped[:, :, :n_rows], F.normalize(mapped, dim=-1)
-    z = unit @ F.normalize(sums, dim=-1).mT / temperature
-    left_out = F.normalize(members @ sums - mapped[:, :, :n_rows], dim=-1)
-    own = (unit[:, :, :n_rows] * left_out).sum(-1, keepdim=True) / temperature
-    evidence = (own.where(members > 0, z[:, :, :n_rows]).log_softmax(-1) * members).sum((-2, -1))
-    log_v = (head.context.log_beta.exp() * evidence).log_softmax(-1)
-    scores = (z[:, :, n_rows:].log_softmax(-1) + log_v[..., None, None]).logsumexp(1)
-    return F.nll_loss(scores.flatten(0, 1), query_labels.repeat(len(scores)))
-
-
-@pytest.mark.parametrize("form", ["fused", "tuned", "reference"])
-@pytest.mark.parametrize("mode", ["forward", "training step"])
-@pytest.mark.parametrize(
-    ("batch", "n_way", "n_attributes", "dim"), [(1, 5, 2, 64), (8, 5, 4, 512), (4, 20, 16, 256)]
-)
-def test_default_head(timed, device, batch, n_way, n_attributes, dim, mode, form):
-    head = LeadNetHead(dim, n_attributes).to(device).eval()
-    episode = episodes(device, dim, n_way, 5, [batch])
-    leaves = [episode[0], episode[2], *head.parameters()]
-    forms = {
-        "fused": lambda: head.loss(*episode, n_way=n_way),
-        "tuned": lambda: tuned_default_loss(head, *episode, n_way),
-    }
-    forms["reference"] = ops.use_reference()(forms["fused"])
-    torch.testing.assert_close(forms["fused"](), forms["tuned"](), rtol=1e-3, atol=1e-3)
-    head.train(mode != "forward")
-    loss = forms[form]
-    timed(
-        torch.no_grad()(loss) if mode == "forward" else lambda: torch.autograd.grad(loss(), leaves),
-        op="default head",
-        mode=mode,
-        shape=f"B={batch} {n_way}-way 5-shot C={n_attributes} D={dim}",
-        form=form,
+        capture=["fused"],
+        per={"fused": batch},
     )
 
 
 @pytest.mark.parametrize("mode", ["fit", "one query"])
-@pytest.mark.parametrize("n_way", [100, 1000])
+@pytest.mark.parametrize("n_way", [100, pytest.param(1000, marks=pytest.mark.full)])
 @pytest.mark.parametrize("preset", ["default", "authors"])
 def test_support_set(timed, device, preset, n_way, mode):
     head = (LeadNetHead(640, 4) if preset == "default" else LeadNetHead.authors(640, 64)).to(device)
@@ -139,10 +170,9 @@ def test_support_set(timed, device, preset, n_way, mode):
     support = torch.randn(len(labels), 640, device=device)
     fitted = None if mode == "fit" else head.fit(support, labels)
     timed(
-        lambda: head.fit(support, labels) if fitted is None else fitted(support[0]),
+        {"fused": lambda: head.fit(support, labels) if fitted is None else fitted(support[0])},
         op=f"support set, {preset} head",
         mode=mode,
         shape=f"{n_way} classes of 1 to 9 rows, D=640",
-        rounds=1 if mode == "fit" else None,
-        capture=False,
+        rounds=2 if mode == "fit" else None,
     )

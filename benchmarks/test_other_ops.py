@@ -5,72 +5,93 @@ import torch
 
 from leadnet_ext import ops
 
-from .timing import MODES, step
+from .shapes import Cost, Shape, sweep
+from .timing import MODES
 
-pytestmark = pytest.mark.full
+pytestmark = pytest.mark.parametrize("mode", MODES)
 
 
-def prototypes(leaf, device, b, m, n, d):
-    rows, labels = leaf(b, m, d), torch.randperm(m, device=device) % n
+@sweep("BNKD", lambda s: Cost(s.B * s.M * s.N * s.D, s.B * s.M * s.D), Shape(N=5, K=5, D=640))
+def test_prototypes(compare, leaf, device, shape):
+    s = shape
+    labels = torch.randperm(s.M, device=device) % s.N
 
-    def plain():
-        members = (labels == torch.arange(n, device=device)[:, None]).to(rows.dtype)
+    def by_product(rows):
+        members = (labels == torch.arange(s.N, device=device)[:, None]).to(rows.dtype)
         return (members / members.sum(1, keepdim=True)) @ rows
 
-    return [rows], lambda: ops.prototypes(rows, labels, n_way=n)[0], plain
+    def by_index(rows):
+        count = labels.bincount(minlength=s.N)[:, None]
+        return rows.new_zeros(s.B, s.N, s.D).index_add(1, labels, rows) / count
 
+    def literal(rows):
+        return torch.stack([rows[:, labels == n].mean(1) for n in range(s.N)], 1)
 
-def pair_pool(leaf, device, b, q, m, h):
-    query, support = leaf(b, q, h), leaf(b, m, h)
-    y_query, y_support = (torch.randint(16, (size,), device=device) for size in (q, m))
-
-    def plain():
-        i, j = (y_query[:, None] == y_support).nonzero(as_tuple=True)
-        return torch.zeros_like(query).index_add(1, i, (query[:, i] + support[:, j]).relu())
-
-    return [query, support], lambda: ops.pair_pool(query, y_query, support, y_support)[0], plain
-
-
-def pair_gate(leaf, device, b, q, n, h):
-    query, key, weight = inputs = [leaf(b, q, h), leaf(b, n, h), leaf(h)]
-
-    def plain():
-        return ((query[:, :, None] + key[:, None]).relu() * weight).sum(-1).sigmoid()
-
-    return inputs, lambda: ops.pair_gate(*inputs), plain
-
-
-def weighted_average(leaf, device, b, q, n, c):
-    similarity, values, bias = inputs = [leaf(b, q, n, c), leaf(b, n, 1), leaf(b, 1, n, c)]
-
-    def plain():
-        return ((similarity / 0.5 + bias).mT.softmax(-1).flatten(1, 2) @ values).view(b, q, c, 1)
-
-    return (
-        inputs,
-        lambda: ops.weighted_average(similarity, values, bias=bias, temperature=0.5),
-        plain,
+    compare(
+        "prototypes",
+        [leaf(s.B, s.M, s.D)],
+        lambda rows: ops.prototypes(rows, labels, n_way=s.N)[0],
+        [by_product, by_index],
+        literal=literal if Cost(0, s.N * s.B * s.M * s.D / 10).within(2) else None,
     )
 
 
-CALLS = [
-    (prototypes, "BMND", (1, 25, 5, 640)),
-    (prototypes, "BMND", (64, 100, 20, 256)),
-    (pair_pool, "BQMH", (1, 128, 128, 64)),
-    (pair_gate, "BQNH", (8, 128, 16, 64)),
-    (weighted_average, "BQNC", (1, 128, 128, 3)),
-]
+@sweep(
+    "BQNKE", lambda s: Cost(0, s.B * (s.Q * s.K + s.M) * s.E + s.Q * s.M), Shape(1, 128, 16, K=8)
+)
+def test_pair_pool(compare, leaf, device, shape):
+    s = shape
+    y_query, y_support = (torch.randint(s.N, (size,), device=device) for size in (s.Q, s.M))
+
+    def tuned(query, support):
+        i, j = (y_query[:, None] == y_support).nonzero(as_tuple=True)
+        return torch.zeros_like(query).index_add(1, i, (query[:, i] + support[:, j]).relu())
+
+    def literal(query, support):
+        same = (y_query[:, None] == y_support)[..., None]
+        return ((query[:, :, None] + support[:, None]).relu() * same).sum(2)
+
+    compare(
+        "pair_pool",
+        [leaf(s.B, s.Q, s.E), leaf(s.B, s.M, s.E)],
+        lambda query, support: ops.pair_pool(query, y_query, support, y_support)[0],
+        [tuned],
+        literal=literal if Cost(0, s.B * s.Q * s.M * s.E).within(2) else None,
+    )
 
 
-@pytest.mark.parametrize("form", ["fused", "tuned eager", "tuned compiled"])
-@pytest.mark.parametrize(("make", "axes", "sizes"), CALLS)
-@pytest.mark.parametrize("mode", MODES)
-def test_op(timed, device, make, axes, sizes, mode, form):
-    def leaf(*shape):
-        return torch.randn(shape, device=device, requires_grad=True)
+@sweep("BQNE", lambda s: Cost(0, s.B * s.Q * s.N * s.E), Shape(8, 128, 16))
+def test_pair_gate(compare, leaf, shape):
+    s = shape
 
-    inputs, fused, plain = make(leaf, device, *sizes)
-    fn = {"fused": fused, "tuned eager": plain}.get(form) or torch.compile(plain, dynamic=False)
-    shape = " ".join(f"{axis}={size}" for axis, size in zip(axes, sizes, strict=True))
-    timed(step(fn, mode, inputs), op=make.__name__, mode=mode, shape=shape, form=form)
-    torch.testing.assert_close(plain(), fused(), atol=1e-4, rtol=1e-4)
+    def hidden(query, key):
+        return (query[:, :, None] + key[:, None]).relu()
+
+    compare(
+        "pair_gate",
+        [leaf(s.B, s.Q, s.E), leaf(s.B, s.N, s.E), leaf(s.E, then=lambda x: x / s.E**0.5)],
+        ops.pair_gate,
+        [lambda query, key, weight: (hidden(query, key) * weight).sum(-1).sigmoid()],
+        literal=lambda query, key, weight: (hidden(query, key) @ weight).sigmoid(),
+    )
+
+
+@sweep("BQNCK", lambda s: Cost(0, (2 * s.N + s.K) * s.B * s.Q * s.C), Shape(1, 128, 128, 3, K=1))
+def test_weighted_average(compare, leaf, shape):
+    """K is the number of values that a key has."""
+    s = shape
+
+    def tuned(similarity, values, bias):
+        weights = (similarity / 0.5 + bias).mT.softmax(-1).flatten(1, 2)
+        return (weights @ values).view(s.B, s.Q, s.C, s.K)
+
+    def literal(similarity, values, bias):
+        return torch.einsum("bqnc,bnv->bqcv", (similarity / 0.5 + bias).softmax(-2), values)
+
+    compare(
+        "weighted_average",
+        [leaf(s.B, s.Q, s.N, s.C), leaf(s.B, s.N, s.K), leaf(s.B, 1, s.N, s.C)],
+        lambda sim, values, bias: ops.weighted_average(sim, values, bias=bias, temperature=0.5),
+        [tuned],
+        literal=literal,
+    )

@@ -20,11 +20,11 @@ from leadnet_ext.nn import LeadNetHead
 from leadnet_ext.training import EpisodicTrainer, Inputs, Runtime, Schedule, evaluate
 
 from .baselines import literal_authors_head
+from .plain_heads import literal_default_loss
 from .test_data import write_jpegs
 from .test_heads import authors_state
 
 EPISODES = 10_000
-FORMS = ["fused", "usual loop"]
 
 
 @pytest.fixture(
@@ -35,8 +35,7 @@ def folder(request, tmp_path_factory):
     return write_jpegs(tmp_path_factory.mktemp("images"), *request.param)
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_evaluation(timed, device, folder, tmp_path, form):
+def test_evaluation(timed, device, folder, tmp_path):
     """From JPEG files, with a cold cache, to accuracy. The target is 50×."""
     data = open_dataset(folder)
     prep = choose_preprocessing(data, mean=[0.5], std=[0.25])
@@ -61,23 +60,18 @@ def test_evaluation(timed, device, folder, tmp_path, form):
         scores = model(images[:25], e.support_labels[0], images[25:], n_way=5)
         return (scores.argmax(-1) == e.query_labels[0]).float().mean().item()
 
-    fn, rounds, per = (ours, 1, 1) if form == "fused" else (one_episode, 10, 1 / EPISODES)
-    shape = f"Conv4, {len(data):,} images of {prep.size} px"
     timed(
-        fn,
+        {"fused": ours, "usual loop": lambda: [one_episode() for _ in range(10)]},
         op="evaluation",
         mode=f"{EPISODES:,} episodes",
-        shape=shape,
-        form=form,
-        rounds=rounds,
-        per=per,
-        capture=False,
+        shape=f"Conv4, {len(data):,} images of {prep.size} px",
+        rounds=1,
+        per={"usual loop": 10 / EPISODES},
     )
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("size", [32, pytest.param(84, marks=pytest.mark.full)])
-def test_one_shot_step(timed, device, tmp_path, size, form):
+def test_one_shot_step(timed, device, tmp_path, size):
     """Views of the support against a copy of the episode, 85 images for 160. Target: 1.8×."""
     data = open_dataset(write_jpegs(tmp_path / "images", 400, size))
     prep = choose_preprocessing(data, mean=[0.5], std=[0.25])
@@ -112,13 +106,51 @@ def test_one_shot_step(timed, device, tmp_path, size, form):
         F.cross_entropy(logits, e.query_labels[0]).backward()
         optimizer.step()
 
-    rounds = 1 if size > 32 and device.type == "cpu" else 2
     timed(
-        ours if form == "fused" else usual,
+        {"fused": ours, "usual loop": usual},
         op="ResNet-12 training",
         mode="1-shot step, float32",
         shape=f"{size} px",
-        form=form,
-        rounds=rounds,
-        capture=False,
+        rounds=1 if size > 32 and device.type == "cpu" else 3,
     )
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "preset"),
+    [
+        ("Conv4", 28, "default"),
+        pytest.param("Conv4", 84, "default", marks=pytest.mark.full),
+        pytest.param("ResNet-12", 32, "authors", marks=pytest.mark.full),
+    ],
+)
+def test_whole_step(timed, device, backbone, size, preset):
+    """A 5-way 5-shot step in which only the head differs."""
+    encoder = Conv4((3, size, size)) if backbone == "Conv4" else ResNet12()
+    dim = encoder.out_features
+    head = LeadNetHead(dim, 4) if preset == "default" else LeadNetHead.authors(dim, 64)
+    model = LeadNet(encoder, head).to(device, memory_format=torch.channels_last)
+    images = torch.randn(100, 3, size, size, device=device).to(memory_format=torch.channels_last)
+    labels, answers = (torch.arange(count, device=device) % 5 for count in (25, 75))
+    optimizer = torch.optim.SGD(model.parameters(), 1e-6, 0.9)
+
+    def fused(support, query):
+        return head.loss(support, labels, query, answers, n_way=5)
+
+    def literal(support, query):
+        if preset == "default":
+            return literal_default_loss(head, support[None], labels, query[None], answers, 5)
+        logits = literal_authors_head(authors_state(head), support, labels, query, dropout_p=0.5)
+        return F.cross_entropy(logits, answers)
+
+    def step(loss):
+        def run():
+            optimizer.zero_grad()
+            loss(*encoder(images).split([25, 75])).backward()
+            optimizer.step()
+
+        return run
+
+    forms = {"fused": step(fused), "literal head": step(literal)}
+    forms["no head"] = step(lambda support, query: support.mean() + query.mean())
+    shape = f"{backbone}, {size} px, {preset} head"
+    timed(forms, op="whole training step", mode="5-way 5-shot", shape=shape)

@@ -6,91 +6,111 @@ import torch
 from leadnet_ext import ops
 
 from . import baselines
-from .timing import MODES, step
-
-FULL = pytest.mark.full
-# episodes, ways, shots, width of the embeddings, hidden units, one-vs-rest
-POOLS = [
-    (1, 5, 5, 640, 1280, True),
-    pytest.param((1, 5, 2, 64, 128, True), marks=FULL),
-    pytest.param((1, 20, 5, 256, 300, False), marks=FULL),
-    (256, 5, 5, 64, 128, False),
-]
+from .shapes import Cost, Shape, sweep
+from .timing import MODES
 
 
-def pool_label(shape):
-    b, ways, shots, d, h, one_vs_rest = shape
-    return f"B={b} {ways}-way {shots}-shot D={d} H={h}{' one-vs-rest' * one_vs_rest}"
+def pool_cost(s, one_vs_rest):
+    groups = s.N if one_vs_rest else 1
+    triplets = s.M**2 * (s.K - 1 + (s.M if one_vs_rest else 0)) / 2
+    return Cost(s.B * s.M**2 * s.D, s.B * (groups * s.M**3 / 4 + (triplets + s.M) * s.E))
 
 
-@pytest.mark.parametrize("form", ["fused", "literal", "tuned eager", "tuned compiled"])
-@pytest.mark.parametrize("shape", POOLS, ids=pool_label)
-@pytest.mark.parametrize("mode", MODES)
-def test_triplet_pool(timed, device, shape, mode, form):
-    b, ways, shots, d, h, one_vs_rest = shape
-    m, groups = ways * shots, ways if one_vs_rest else None
-    embeddings, labels = torch.randn(b, m, d, device=device), torch.arange(m, device=device) % ways
-    tables = [torch.randn(b, m, h, device=device, requires_grad=True) for _ in range(3)]
-    masks = torch.vmap(lambda rows: baselines.semihard_mask(rows, labels, 0.8, groups))
-    pool = baselines.tuned_pool
-    if form == "tuned compiled":
-        masks = torch.compile(masks, dynamic=False)
-        pool = torch.compile(pool, dynamic=False)  # on the one triplet count that it will see
+def compare_pool(compare, leaf, request, device, s, groups):
+    embeddings = torch.randn(s.B, s.M, s.D, device=device).to(s.dtype)
+    labels = torch.arange(s.M, device=device) % s.N
+    masks = torch.vmap(lambda rows: baselines.semihard_mask(rows.float(), labels, 0.8, groups))
 
-    def fused():
+    def fused(*tables):
         return ops.triplet_pool(embeddings, labels, *tables, one_vs_rest=groups)[0]
 
-    def literal():
+    def literal(*tables):
         episodes = zip(*tables, masks(embeddings), strict=True)
         return torch.stack([baselines.literal_pool(*episode) for episode in episodes])
 
-    def tuned():
-        episode, group, *rows = masks(embeddings).nonzero(as_tuple=True)
-        if b > 1:
-            group, rows = group + episode * (groups or 1), [row + episode * m for row in rows]
-        flat = [table.flatten(0, 1) for table in tables]
-        return pool(*flat, (group, *rows), b * (groups or 1)).view(b, -1, h)
+    def tuned(masks, pool):
+        def form(*tables):
+            episode, group, *rows = masks(embeddings).nonzero(as_tuple=True)
+            if s.B > 1:
+                group, rows = group + episode * (groups or 1), [row + episode * s.M for row in rows]
+            flat = [table.flatten(0, 1).float() for table in tables]
+            return pool(*flat, (group, *rows), s.B * (groups or 1)).view(s.B, -1, s.E).to(s.dtype)
 
-    fn = {"fused": fused, "literal": literal}.get(form, tuned)
-    names = {"op": "triplet_pool", "mode": mode, "shape": pool_label(shape), "form": form}
-    timed(step(fn, mode, tables), **names, capture=form == "fused")
-    with torch.set_grad_enabled(mode != "forward"):  # a gap within rounding of 0 may differ
-        assert (fn() - fused()).norm() < 1e-2 * fused().norm()
+        return form
+
+    forms = [tuned(masks, baselines.tuned_pool)]
+    if not request.config.option.no_compile:  # in two parts, for the one triplet count it will see
+        forms.append(
+            tuned(*(torch.compile(f, dynamic=False) for f in (masks, baselines.tuned_pool)))
+        )
+    compare(
+        f"triplet_pool{', one-vs-rest' if groups else ''}",
+        [leaf(s.B, s.M, s.E) for _ in range(3)],
+        fused,
+        forms,
+        compiles=False,
+        tolerance=1e-2,  # a gap within rounding of 0 may differ
+        literal=literal,
+    )
 
 
-def metric_batch(rows, device, per_class=8):
-    embeddings = torch.randn(rows, 128, device=device, requires_grad=True)
-    return embeddings, torch.randperm(rows, device=device) // per_class
+@pytest.mark.parametrize("mode", MODES)
+@sweep(
+    "BNKDE",
+    lambda s: pool_cost(s, True),
+    Shape(N=5, K=5, D=640, E=1280),
+    Shape(N=5, K=2, D=64, E=128),
+)
+def test_pool_one_vs_rest(compare, leaf, request, device, shape):
+    compare_pool(compare, leaf, request, device, shape, shape.N)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@sweep(
+    "BNKDE",
+    lambda s: pool_cost(s, False),
+    Shape(256, N=5, K=5, D=64, E=128),
+    Shape(N=20, K=5, D=256, E=300),
+)
+def test_pool(compare, leaf, request, device, shape):
+    compare_pool(compare, leaf, request, device, shape, None)
 
 
 def peer(module):
     return pytest.importorskip(f"pytorch_metric_learning.{module}")
 
 
-@pytest.mark.parametrize("form", ["fused", "pytorch-metric-learning"])
-@pytest.mark.parametrize("rows", [128, *(pytest.param(m, marks=FULL) for m in (256, 512)), 1024])
-def test_mine_triplets(timed, device, rows, form):
-    batch = metric_batch(rows, device)
-    mine = (
-        ops.mine_triplets if form == "fused" else peer("miners").TripletMarginMiner(0.2, "semihard")
+def peer_cost(s):
+    return Cost(s.M**2 * s.D, s.M**3 / 16 + s.M**2 * s.K)
+
+
+def batch_of(rows):
+    return Shape(N=rows // 8, K=8, D=128)
+
+
+@pytest.mark.parametrize("mode", ["forward"])
+@sweep("NKD", peer_cost, *map(batch_of, (1024, 512, 256, 128)))
+def test_mine_triplets(compare, leaf, device, shape):
+    labels = torch.randperm(shape.M, device=device) // shape.K
+    miner = peer("miners").TripletMarginMiner(0.2, "semihard")
+    compare(
+        "mine_triplets",
+        [leaf(shape.M, shape.D)],
+        lambda rows: ops.mine_triplets(rows, labels)[0],
+        tolerance=None,
+        peer=lambda rows: miner(rows.float(), labels)[0],
     )
-    names = {"op": "mine_triplets", "mode": "forward", "shape": f"M={rows} D=128, 8 per class"}
-    timed(lambda: mine(*batch), **names, form=form, capture=False)
 
 
-@pytest.mark.parametrize("form", ["fused", "pytorch-metric-learning"])
 @pytest.mark.parametrize("mode", MODES)
-def test_triplet_loss(timed, device, mode, form):
-    batch = metric_batch(1024, device)
-
-    def fused():
-        return ops.triplet_loss(*batch)
-
-    def mined():
-        triplets = peer("miners").TripletMarginMiner(0.2, "semihard")(*batch)
-        return peer("losses").TripletMarginLoss(0.2)(*batch, triplets)
-
-    fn = fused if form == "fused" else mined
-    names = {"op": "triplet_loss", "mode": mode, "shape": "M=1024 D=128, 8 per class", "form": form}
-    timed(step(fn, mode, batch[:1]), **names, capture=form == "fused")
-    torch.testing.assert_close(fn(), fused(), atol=1e-4, rtol=1e-4)
+@sweep("NKD", peer_cost, batch_of(1024))
+def test_triplet_loss(compare, leaf, device, shape):
+    labels = torch.randperm(shape.M, device=device) // shape.K
+    miner = peer("miners").TripletMarginMiner(0.2, "semihard")
+    loss = peer("losses").TripletMarginLoss(0.2)
+    compare(
+        "triplet_loss",
+        [leaf(shape.M, shape.D)],
+        lambda rows: ops.triplet_loss(rows, labels),
+        peer=lambda rows: loss(rows.float(), labels, miner(rows.float(), labels)).to(rows.dtype),
+    )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from leadnet_ext.nn.dropout import centred_dropout
+from leadnet_ext.nn.episode import Features, check_episode, episode_rows
 from leadnet_ext.nn.evidence import EvidenceContext
 from leadnet_ext.nn.labels import SupportLabels, pick, query_columns, read_support_labels
 from leadnet_ext.nn.omega import known_attributes, omega
@@ -17,8 +18,7 @@ from leadnet_ext.nn.rows import EncodedRows, Rows
 from leadnet_ext.nn.scorer import Scorer, Task, log_softmax
 from leadnet_ext.nn.support_set import SupportSet
 from leadnet_ext.nn.triplets import TripletContext
-
-Features = Tensor | EncodedRows
+from leadnet_ext.reference.checks import readable
 
 
 class Details(NamedTuple):
@@ -30,6 +30,17 @@ class Details(NamedTuple):
     kappa_query: Tensor | None  # [..., Q, C]
     kappa_key: Tensor | None  # [..., N, C]
     loss: Tensor | None  # given query_labels
+
+
+class _Call(NamedTuple):
+    """What the scores, the details and the loss of one call share."""
+
+    labels: SupportLabels
+    numbered: bool  # the caller's labels are the columns
+    support: Rows
+    query: Rows
+    task: Task
+    fused: Tensor
 
 
 class Head(Scorer):
@@ -76,9 +87,8 @@ class Head(Scorer):
         `support_view` is an augmented copy of the support, which joins the context and never the
         prototypes. Rows where `support_mask` is false are left out.
         """
-        labels = self._labels(support, support_labels, query, support_view, support_mask, n_way)
-        task, _, rows = self._read(support, labels, query, support_view, n_way)
-        return self.scores(task, self.fuse(task, rows.points, rows.kappa_logits))
+        call = self._call(support, support_labels, query, support_view, support_mask, n_way)
+        return self.scores(call.task, call.fused)
 
     def details(
         self,
@@ -94,25 +104,15 @@ class Head(Scorer):
         base_classes: Tensor | None = None,
     ) -> Details:
         """The call's scores with v and κ and, given `query_labels`, the value of `loss`."""
-        labels = self._labels(support, support_labels, query, support_view, support_mask, n_way)
-        task, points, rows = self._read(support, labels, query, support_view, n_way)
-        fused = self.fuse(task, rows.points, rows.kappa_logits)
-        loss = None
+        call = self._call(support, support_labels, query, support_view, support_mask, n_way)
+        task, loss = call.task, None
         if query_labels is not None:
-            columns = query_columns(query, query_labels, task.classes if n_way is None else None)
-            as_printed = self.options.fusion == "paper"  # Eq. 8 does not renormalise Eq. 10
-            log_p = fused if as_printed else self.log_probabilities(task, fused)
-            loss = -pick("query_labels", log_p, columns).mean()
-            known = known_attributes(task, task_attribute, base_classes)
-            if known is not None and self.options.balance > 0:
-                loss = loss + self.options.balance * omega(self.options, task, rows, columns, known)
-            if self.training and self.prior is not None and task.log_v is not None:
-                loss = loss + self.prior.imitation(points, labels, task.log_v)
+            loss = self._loss(call, query_labels, task_attribute, base_classes)
         kappa_query, kappa_key = (
             None if logits is None else logits.softmax(-1)
-            for logits in (rows.kappa_logits, task.kappa_logits)
+            for logits in (call.query.kappa_logits, task.kappa_logits)
         )
-        scores = self.scores(task, fused)
+        scores = self.scores(task, call.fused)
         return Details(scores, task.classes, self.v(task), kappa_query, kappa_key, loss)
 
     def loss(
@@ -121,19 +121,20 @@ class Head(Scorer):
         support_labels: Tensor,
         query: Features,
         query_labels: Tensor,
-        **keywords: Any,
+        *,
+        support_view: Features | None = None,
+        support_mask: Tensor | None = None,
+        n_way: int | None = None,
+        task_attribute: Tensor | None = None,
+        base_classes: Tensor | None = None,
     ) -> Tensor:
-        """The head's own objective, averaged over queries. It takes the keywords of `details`.
+        """The head's own objective, averaged over queries.
 
         `balance` times Ω is added given `task_attribute [...]`, each episode's attribute, or
         `base_classes [..., N]`, each column's attribute. Both are in 0..C-1.
         """
-        details = self.details(
-            support, support_labels, query, query_labels=query_labels, **keywords
-        )
-        if details.loss is None:
-            raise TypeError("query_labels must be a tensor, got None")
-        return details.loss
+        call = self._call(support, support_labels, query, support_view, support_mask, n_way)
+        return self._loss(call, query_labels, task_attribute, base_classes)
 
     def spaces(self, rows: Tensor) -> Tensor:
         """Rows `[..., R, D]` in each attribute space, `[..., R, C, E]`."""
@@ -147,7 +148,7 @@ class Head(Scorer):
         """
         self.check_rows("rows", rows)
         features = rows.flatten(0, -2)
-        if self._drops_inputs:
+        if self.training and self.options.input_dropout > 0:
             features = centred_dropout(features, features, None, self.options.input_dropout)
         kappa_logits = None if self.kappa is None else self.kappa(features)
         terms = None
@@ -172,7 +173,7 @@ class Head(Scorer):
         `class_names` follow the sorted distinct labels. Past 256 rows, a triplet context is read
         from a small episode around each class, so that its cost is not cubic.
         """
-        self._check_episode(support, support, support_view)
+        check_episode(self, support, support, support_view)
         if not isinstance(support, Tensor) or support.dim() != 2:
             raise ValueError(f"support must be one tensor [M, D], got shape {list(support.shape)}")
         sides = self._sides(support, support_view)
@@ -191,11 +192,7 @@ class Head(Scorer):
     def _sides(self, support: Any, view: Any) -> list[Any]:
         return [support] if view is None or not self.uses_view else [support, view]
 
-    @property
-    def _drops_inputs(self) -> bool:
-        return self.training and self.options.input_dropout > 0
-
-    def _labels(
+    def _call(
         self,
         support: Features,
         support_labels: Tensor,
@@ -203,62 +200,43 @@ class Head(Scorer):
         view: Features | None,
         mask: Tensor | None,
         n_way: int | None,
-    ) -> SupportLabels:
-        """Check a call's arguments, and number the support's classes."""
-        self._check_episode(support, query, view)
-        return read_support_labels(support, support_labels, mask, n_way)
+    ) -> _Call:
+        check_episode(self, support, query, view)
+        labels = read_support_labels(support, support_labels, mask, n_way)
+        rate = self.options.input_dropout if self.training else 0
+        *sides, rows = episode_rows(self.maps, self._sides(support, view), query, labels.mask, rate)
+        task = self._task(sides, labels, may_be_empty=n_way is not None)
+        if self.kappa is not None:
+            assert sides[0].features is not None
+            prototypes, _ = labels.means(sides[0].features)
+            if rows.features is None:
+                of_keys = self.kappa(prototypes)
+            else:
+                together = self.kappa(torch.cat([prototypes, rows.features], -2))
+                of_keys, of_queries = together.split_with_sizes([labels.n_way, query.shape[-2]], -2)
+                rows = rows._replace(kappa_logits=of_queries)
+            task = task._replace(kappa_logits=of_keys)
+        fused = self.fuse(task, rows.points, rows.kappa_logits)
+        return _Call(labels, n_way is not None, sides[0], rows, task, fused)
 
-    def _read(
+    def _loss(
         self,
-        support: Features,
-        labels: SupportLabels,
-        query: Features,
-        view: Features | None,
-        n_way: int | None,
-    ) -> tuple[Task, Tensor, Rows]:
-        """The task, the support's points and the queries' rows."""
-        side_rows, query_rows = self._rows(self._sides(support, view), query, labels.mask)
-        task = self._task(side_rows, labels, may_be_empty=n_way is not None)
-        points = side_rows[0].points
-        if self.kappa is None:
-            return task, points, query_rows
-        assert side_rows[0].features is not None
-        prototypes, _ = labels.means(side_rows[0].features)
-        if query_rows.features is None:
-            return task._replace(kappa_logits=self.kappa(prototypes)), points, query_rows
-        together = self.kappa(torch.cat([prototypes, query_rows.features], -2))
-        of_keys, of_queries = together.split([labels.n_way, query.shape[-2]], -2)
-        query_rows = query_rows._replace(kappa_logits=of_queries)
-        return task._replace(kappa_logits=of_keys), points, query_rows
-
-    def _check_episode(self, support: Features, query: Features, view: Features | None) -> None:
-        self.check_rows("support", support)
-        views = [] if view is None else [("support_view", view, -1)]
-        for name, rows, shared in [("query", query, -2), *views]:
-            self.check_rows(name, rows, support)
-            if isinstance(rows, Tensor) != isinstance(support, Tensor):
-                raise TypeError(f"{name} and support must both be encoded, or neither")
-            if rows.shape[:shared] != support.shape[:shared]:
-                raise ValueError(
-                    f"{name} must have the support's leading sizes "
-                    f"{list(support.shape[:shared])}, got shape {list(rows.shape)}"
-                )
-
-    def _rows(self, sides: list[Any], query: Any, mask: Tensor | None) -> tuple[list[Rows], Rows]:
-        """The rows of the support (then of its view, if any) and of the queries."""
-        if isinstance(query, EncodedRows):
-            return [side.as_support(mask) for side in sides], query.as_query()
-        if mask is not None:  # padding may hold anything, and NaN times 0 is NaN
-            sides = [side.where(mask.unsqueeze(-1), 0) for side in sides]
-        features: Sequence[Tensor] = [*sides, query]
-        points = features
-        if self._drops_inputs or self.options.maps == "linear":  # one pass, one GEMM for all rows
-            joined, sizes = torch.cat([*features], -2), [part.shape[-2] for part in features]
-            if self._drops_inputs:
-                joined = centred_dropout(joined, sides[0], mask, self.options.input_dropout)
-            features, points = joined.split(sizes, -2), self.maps(joined).split(sizes, -2)
-        rows = [Rows(*pair) for pair in zip(points, features, strict=True)]
-        return rows[:-1], rows[-1]
+        call: _Call,
+        query_labels: Tensor,
+        task_attribute: Tensor | None,
+        base_classes: Tensor | None,
+    ) -> Tensor:
+        task, options = call.task, self.options
+        columns = query_columns(call.fused, query_labels, None if call.numbered else task.classes)
+        as_printed = options.fusion == "paper"  # Eq. 8 does not renormalise Eq. 10
+        log_p = call.fused if as_printed else self.log_probabilities(task, call.fused)
+        loss = -pick("query_labels", log_p, columns).mean()
+        known = known_attributes(task, task_attribute, base_classes)
+        if known is not None and options.balance > 0:
+            loss = loss + options.balance * omega(options, task, call.query, columns, known)
+        if self.training and self.prior is not None and task.log_v is not None:
+            loss = loss + self.prior.imitation(call.support.points, call.labels, task.log_v)
+        return loss
 
     def _task(
         self,
@@ -270,13 +248,18 @@ class Head(Scorer):
     ) -> Task:
         keys, count = labels.means(sides[0].points)
         prior = None if self.prior is None else self.prior(keys, count)
+        empty = (
+            count == 0 if may_be_empty and not (readable(count) and count.numpy().all()) else None
+        )
         origin = None
         if self.options.center:
-            origin = (
-                keys.sum(-2, keepdim=True) / count.count_nonzero(-1).clamp_min(1)[..., None, None]
-            )
+            if empty is None:
+                origin = keys.mean(-2, keepdim=True)
+            else:
+                present = count.count_nonzero(-1).clamp_min(1)[..., None, None]
+                origin = keys.sum(-2, keepdim=True) / present
             keys = keys - origin
-        task = Task(labels.classes, keys, origin, count == 0 if may_be_empty else None, None)
+        task = Task(labels.classes, keys, origin, empty, None)
         if self.context is None:
             return task
         rows = sides[0]

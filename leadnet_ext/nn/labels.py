@@ -34,7 +34,7 @@ def per_row(
 ) -> Tensor:
     """Check one value for each of `rows [..., R, D]`, `[..., R]` or `[R]`; return `[..., R]`."""
     checks.per_row(name, values, rows, dtypes)  # type: ignore[arg-type]
-    return values.expand(rows.shape[:-1])
+    return values if values.dim() == len(rows.shape) - 1 else values.expand(rows.shape[:-1])
 
 
 def read_support_labels(

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from leadnet_ext import ops
 from leadnet_ext.nn.options import HeadOptions
+from leadnet_ext.reference import checks
+from leadnet_ext.reference.linear import product
 
 
 class Maps(nn.Module):
@@ -64,12 +66,15 @@ class LinearMaps(Maps):
         weight = torch.empty(options.dim, options.n_attributes, options.map_dim)
         bound = (3 / options.dim) ** 0.5  # keeps the variance of the features
         self.weight = nn.Parameter(weight.uniform_(-bound, bound))
+        self.sizes = options.n_attributes, options.map_dim
 
     def forward(self, rows: Tensor) -> Tensor:
-        return ops.map_rows(rows, self.weight.transpose(0, 1)).flatten(-2)
+        weight = self.weight
+        checks.tensor("weight", weight, rows)
+        return product(rows, weight.flatten(1))
 
     def spaces(self, points: Tensor) -> Tensor:
-        return points.unflatten(-1, self.weight.shape[1:])
+        return torch.unflatten(points, -1, self.sizes)
 
     def similarity(self, query: Tensor, key: Tensor) -> Tensor:
         return ops.mapped_similarity(self.spaces(query), self.spaces(key), metric=self.metric)

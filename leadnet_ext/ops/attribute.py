@@ -36,10 +36,10 @@ _kernel = Kernel("attribute", _DIFFERENTIABLE, _RANKS, _fake, _twin)
 def _run(call: AttributeCall) -> Tensor:
     if has_kernel(call.query):
         save = needs_gradient(call[:_DIFFERENTIABLE])
-        out = _kernel(*call, save, ranks=_MAPPED_RANKS if call.mapped else None)[0]
+        out = _kernel(*call, save, ranks=_MAPPED_RANKS if call.mapped else None, tracked=save)[0]
     else:
         out = evaluate(call)
-    return as_result(out, *call.operands)
+    return out if out.dtype is call.query.dtype else as_result(out, *call.operands)
 
 
 def attribute_similarity(

@@ -58,14 +58,16 @@ class Kernel:
         methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         self.function: Any = type(f"leadnet_{name}", (torch.autograd.Function,), methods)
 
-    def __call__(self, *arguments: Any, ranks: tuple[int, ...] | None = None) -> tuple[Tensor, ...]:
-        """All the op's outputs. `ranks` overrides the usual ones."""
+    def __call__(
+        self, *arguments: Any, ranks: tuple[int, ...] | None = None, tracked: bool | None = None
+    ) -> tuple[Tensor, ...]:
+        """All the op's outputs. `ranks` overrides the usual ones; `tracked` is `needs_gradient`."""
         ranks = ranks or self.ranks
         if arguments[0].dim() > ranks[0] + 1:
             return self._call_folded(arguments, ranks)
         if torch.compiler.is_compiling():
             output = self.op(*arguments)
-        elif needs_gradient(arguments[: self.differentiable]):
+        elif needs_gradient(arguments[: self.differentiable]) if tracked is None else tracked:
             output = self.function.apply(*arguments)
         else:
             output = self._run(arguments)
@@ -104,7 +106,8 @@ class Kernel:
             if torch.is_grad_enabled() or batched or transformed():
                 found = self._through_twin(grad, wanted, arguments)
             else:
-                found = self.backward_op(grad, sum([1 << i for i in wanted]), *arguments)
+                with torch._C._AutoDispatchBelowAutograd():
+                    found = self.backward_op(grad, sum([1 << i for i in wanted]), *arguments)
             for i, gradient in zip(wanted, found, strict=True):
                 grads[i] = gradient
         return tuple(grads)

@@ -81,12 +81,18 @@ def prepare(
         if len(shape) != 2 or shape[1] != e:
             raise checks.bad_shape(name, f"[C, D] with D = {e}", shape)
         c = shape[0]
-    checks.shaped("shift", shift, query, "[C, width of a mapped row]", (c, e))
-    checks.shaped("kappa_query", kappa_query, query, "[..., Q, C]", (*batch, q, c))
-    checks.shaped("kappa_key", kappa_key, query, "[..., N, C]", (*batch, n, c))
-    checks.shaped("tau", tau, query, "[..., Q, N]", (*batch, q, n))
-    checks.broadcast("bias", bias, query, (*batch, q, n, c))
-    checks.broadcast("log_context", log_context, query, (*batch, q, n, c))
+    if shift is not None:
+        checks.shaped("shift", shift, query, "[C, width of a mapped row]", (c, e))
+    if kappa_query is not None:
+        checks.shaped("kappa_query", kappa_query, query, "[..., Q, C]", (*batch, q, c))
+    if kappa_key is not None:
+        checks.shaped("kappa_key", kappa_key, query, "[..., N, C]", (*batch, n, c))
+    if tau is not None:
+        checks.shaped("tau", tau, query, "[..., Q, N]", (*batch, q, n))
+    if bias is not None:
+        checks.broadcast("bias", bias, query, (*batch, q, n, c))
+    if log_context is not None:
+        checks.broadcast("log_context", log_context, query, (*batch, q, n, c))
 
     learned, fixed = checks.temperature(temperature, query)
     checks.number("dropout_p", dropout_p)

@@ -98,6 +98,8 @@ def number(name: str, value: float) -> None:
 
 def temperature(value: float | Tensor, like: Tensor) -> tuple[Tensor | None, float]:
     """A temperature as kernels take it: a tensor, or None and a number."""
+    if type(value) is float and 0 < value < math.inf:
+        return None, value
     if isinstance(value, Tensor):
         shaped("temperature", value, like, "0-d", ())
         return value, 1.0
@@ -112,3 +114,15 @@ def class_count(name: str, value: object) -> None:
         raise TypeError(f"{name} must be the number of classes, got {type(value).__name__}")
     if value < 1:
         raise ValueError(f"{name} must be at least 1, got {value}")
+
+
+def readable(values: Tensor) -> bool:
+    """Whether Python may branch on these values: no device has to wait, and nothing traces."""
+    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return False
+    return (
+        values.is_cpu
+        and type(values) is Tensor
+        and not torch.jit.is_tracing()
+        and not torch._C._len_torch_dispatch_stack()
+    )

@@ -67,8 +67,7 @@ def stray_labels(labels: Tensor, mask: Tensor | None, count: int, name: str) -> 
     """Which episodes have a label outside 0..count-1. An error where no device has to wait."""
     stray = (labels < 0) | (labels >= count)
     stray = (stray if mask is None else stray & mask).any(-1)
-    traced = torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()
-    if stray.is_cpu and not traced and stray.any():
+    if checks.readable(stray) and stray.any():
         raise ValueError(f"labels must be in 0..{count - 1} when {name}={count}")
     return stray
 

@@ -1,5 +1,7 @@
 """Linear maps, through torch's GEMM."""
 
+import platform
+
 import torch
 from torch import Tensor
 
@@ -43,25 +45,37 @@ def _few(elements: int, weight: Tensor) -> bool:
 
 
 def _each_attribute(rows: Tensor, weight: Tensor) -> Tensor:
-    rows, weight = _same_dtype(rows, weight)
     c, _, e = weight.shape
-    mapped = torch.bmm(rows.flatten(0, -2).expand(c, -1, -1), weight)
+    mapped = product(rows.flatten(0, -2), weight)
     return mapped.transpose(0, 1).view(*rows.shape[:-1], c, e)
 
 
 def _all_attributes(weight: Tensor, *all_rows: Tensor) -> list[Tensor]:
     c, _, e = weight.shape
     side_by_side = weight.transpose(0, 1).flatten(1)
-    return [
-        torch.matmul(*_same_dtype(rows, side_by_side)).view(*rows.shape[:-1], c, e)
-        for rows in all_rows
-    ]
+    return [product(rows, side_by_side).view(*rows.shape[:-1], c, e) for rows in all_rows]
 
 
-def _same_dtype(rows: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    if rows.dtype == weight.dtype:
-        return rows, weight
+def _has_gemm(dtype: torch.dtype) -> bool:
+    """Whether this CPU multiplies `dtype` itself. If not, float32 is many times faster."""
+    if platform.machine() != "x86_64":
+        return True
+    if dtype == torch.bfloat16:
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu._is_amx_fp16_supported()
+
+
+_EMULATED = [dtype for dtype in (torch.bfloat16, torch.float16) if not _has_gemm(dtype)]
+
+
+def product(rows: Tensor, weight: Tensor) -> Tensor:
+    """`[..., D]` by `[D, E]`, or `[R, D]` by `[C, D, E]`, for any mix of dtypes."""
     dtype = promoted(rows, weight)
-    if autocasting(rows) and dtype != torch.float64:
-        return rows, weight
-    return rows.to(dtype), weight.to(dtype)
+    if dtype != torch.float64 and autocasting(rows):
+        dtype = torch.get_autocast_dtype(rows.device.type)
+    if rows.is_cpu and dtype in _EMULATED:
+        with torch.autocast("cpu", enabled=False):
+            return product(rows.float(), weight.float()).to(dtype)
+    if rows.dtype != weight.dtype:
+        rows, weight = rows.to(dtype), weight.to(dtype)
+    return rows @ weight if weight.dim() == 2 else rows.expand(weight.shape[0], -1, -1).bmm(weight)
