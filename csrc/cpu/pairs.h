@@ -110,7 +110,8 @@ LEADNET_HD void pull_tile(const Vec<T> (&u)[R], Vec<T> (&pull)[R], const T* weig
     LEADNET_UNROLL for (int i = 0; i < R; ++i) {
       const Vec<T> w = splat<Vec<T>>(weights[i]);
       pull[i] = accumulate_pull<Difference>(pull[i], w, u[i], k);
-      key_pull = accumulate_pull<Difference>(key_pull, w, k, u[i]);
+      key_pull = Difference ? accumulate_pull<true>(key_pull, -w, u[i], k)  // the same difference
+                            : accumulate_pull<false>(key_pull, w, k, u[i]);
     }
     keys[n].pull = key_pull;
   }

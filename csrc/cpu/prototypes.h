@@ -13,7 +13,7 @@ namespace {
 
 inline void check_labels(const RowLabels& rows, int64_t B, int64_t M, int64_t classes,
                          const char* name) {
-  for (int64_t b = 0; b < B; ++b) {
+  for (int64_t b = 0; b < B && (b == 0 || !rows.same_in_every_episode()); ++b) {
     for (int64_t m = 0; m < M; ++m) {
       if (!rows.kept(b, m) || (rows(b, m) >= 0 && rows(b, m) < classes)) continue;
       throw std::invalid_argument("labels must be in 0.." + std::to_string(classes - 1) + " when " +
@@ -53,9 +53,9 @@ void prototypes_forward(const PrototypeArgs& a) {
     // Each class's rows form a chain: `first` has its start, and `next` leads from row to row.
     Buffer<int64_t> first, next(a.M);
     Buffer<T> scratch;
-    for (int64_t i = classes.begin; i < classes.end; ++i) {
-      const int64_t b = i / a.N, n = i % a.N;
-      if (n == 0 || i == classes.begin) {
+    for (int64_t i = classes.begin, b = i / a.N, n = i % a.N; i < classes.end; ++i, ++n) {
+      if (n == a.N) n = 0, ++b;
+      if (i == classes.begin || (n == 0 && !a.rows.same_in_every_episode())) {
         first.filled(a.N, -1);
         for (int64_t m = a.M - 1; m >= 0; --m) {
           if (a.rows.kept(b, m)) next[m] = std::exchange(first[a.rows(b, m)], m);
@@ -84,20 +84,26 @@ void prototypes_forward(const PrototypeArgs& a) {
 template <class T>
 void prototypes_backward(const PrototypeArgs& a) {
   check_labels(a.rows, a.B, a.M, a.N, "n_way");
-  parallel_ranges(a.B * a.M, kCopyCost * a.B * a.M * a.D, [&](Range rows) {
-    Buffer<T> scratch(a.D);
-    const int64_t width = a.D;
-    const bool in_place = a.grad_support.dtype == kDType<T>;
-    const bool direct = a.mean.dtype == kDType<T> && a.mean.stride[2] == 1;
-    for (int64_t i = rows.begin, b = i / a.M, m = i % a.M; i < rows.end; ++i) {
-      T* row = in_place ? a.grad_support.as<T>() + i * width : scratch.data();
-      const bool kept = a.rows.kept(b, m);
-      const int64_t n = kept ? a.rows(b, m) : 0, at = a.mean.offset(b, n);
-      if (kept && !direct) read_row(a.mean, at, a.mean.stride[2], width, row);
-      const T* grad = kept && direct ? a.mean.as<T>() + at : row;
-      add_rows(&grad, kept, width, true, kept ? T(1) / a.count[b * a.N + n] : 1, row);
-      if (!in_place) write_row(a.grad_support, i * width, width, row);
-      if (++m == a.M) m = 0, ++b;
+  const Grid grid = split_rows(a.B, a.M, a.N, threads_for(kCopyCost * a.B * a.M * a.D));
+  parallel(grid.count(), [&](int64_t part) {
+    const Range episodes = grid.range(part, 0), rows = grid.range(part, 1);
+    const int64_t D = a.D, width = padded<T>(D);
+    Buffer<T> shares;  // of each class's rows, and then zeros for those left out
+    shares.reserve((a.N + 1) * width);
+    std::fill_n(&shares[a.N * width], width, T(0));
+    for (int64_t b = episodes.begin; b < episodes.end; ++b) {
+      for (int64_t n = 0; n < a.N; ++n) {
+        T* const share = &shares[n * width];
+        const T factor = T(1) / std::max<int64_t>(a.count[b * a.N + n], 1);
+        read_padded(a.mean, a.mean.offset(b, n), a.mean.stride[2], D, share);
+        for (int64_t d = 0; d < width; d += kLanes<T>) store(share + d, load(share + d) * factor);
+      }
+      with_storage(a.grad_support, [&](auto* to) {
+        for (int64_t m = rows.begin; m < rows.end; ++m) {
+          const int64_t n = a.rows.kept(b, m) ? a.rows(b, m) : a.N;
+          convert(&shares[n * width], D, to + (b * a.M + m) * D);
+        }
+      });
     }
   });
 }

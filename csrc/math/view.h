@@ -106,6 +106,7 @@ struct RowLabels {
   LEADNET_HD int64_t operator()(int64_t b, int64_t m) const {
     return labels.as<int64_t>()[labels.offset(b, m)];
   }
+  LEADNET_HD bool same_in_every_episode() const { return !labels.stride[0] && !mask.stride[0]; }
   LEADNET_HD bool kept(int64_t b, int64_t m) const {
     return !mask || mask.as<uint8_t>()[mask.offset(b, m)];
   }
