@@ -10,6 +10,11 @@ from rich.table import Table
 if TYPE_CHECKING:
     from leadnet_ext.training import Evaluation
 
+_SECOND_TESTS = {
+    "target_evaluation": "On the target data set",
+    "runs_evaluation": "On the official runs",
+}
+
 
 def _print(heading: str, columns: list[str], rows: list[list[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
@@ -58,9 +63,10 @@ def print_results(results: Mapping[str, Any]) -> None:
 
     if "evaluation" in results:
         print_evaluation(Evaluation.model_validate(results["evaluation"]))
-        if "target_evaluation" in results:
-            print("\nOn the target data set:")
-            print_evaluation(Evaluation.model_validate(results["target_evaluation"]))
+        for key, heading in _SECOND_TESTS.items():
+            if key in results:
+                print(f"\n{heading}:")
+                print_evaluation(Evaluation.model_validate(results[key]))
     else:
         rows = [[name, f"{value:.4g}"] for name, value in results["metrics"].items()]
         _print("Results", ["metric", "value"], rows)

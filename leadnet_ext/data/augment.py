@@ -11,6 +11,7 @@ from torch import Tensor
 
 from leadnet_ext.data.preprocessing import Preprocessing
 
+POSES = 8
 _MAX_LOG_ASPECT = math.log(4 / 3)
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -22,13 +23,15 @@ class Augmentation:
     `min_area`: crops cover from this share of the image to all of it; 1 turns cropping off.
     `flip`: mirror half of the images. `jitter`: scale brightness, contrast and saturation by up
     to this share. `noise`: the deviation of Gaussian noise on the normalised input; the only
-    one that acts on features.
+    one that acts on features. `warp`: move each entry of the crop's affine map by up to this
+    much, which turns, shears, stretches and shifts it.
     """
 
     min_area: float = 0.7
     flip: bool = False
     jitter: float = 0.0
     noise: float = 0.0
+    warp: float = 0.0
 
     def __post_init__(self) -> None:
         if not 0 < self.min_area <= 1:
@@ -37,6 +40,8 @@ class Augmentation:
             raise ValueError(f"jitter must be in [0, 1], got {self.jitter}")
         if not self.noise >= 0:
             raise ValueError(f"noise must not be negative, got {self.noise}")
+        if not 0 <= self.warp < 0.5:
+            raise ValueError(f"warp must be in [0, 0.5), got {self.warp}")
 
     def __call__(
         self, batch: Tensor, preprocessing: Preprocessing, *, seed: int | Sequence[int]
@@ -57,10 +62,14 @@ class Augmentation:
     def _images(
         self, images: Tensor, preprocessing: Preprocessing, random: np.random.Generator
     ) -> Tensor:
-        if self.min_area == 1 and not self.flip and not self.jitter:
+        if self.min_area == 1 and not (self.flip or self.jitter or self.warp):
             return preprocessing(images)
         draws = random.random((8, len(images)))
         grid = self._grid(draws[:5], images, preprocessing.size)
+        if self.warp:
+            change = _tensor(random.uniform(-self.warp, self.warp, (len(images), 2, 3)), images)
+            planes = grid.movedim(-1, 1).flatten(2)
+            planes += torch.baddbmm(change[..., 2:], change[..., :2], planes)
         images = F.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
         if self.jitter:
             factors = _tensor(1 + self.jitter * (2 * draws[5:] - 1), images)
@@ -84,6 +93,14 @@ class Augmentation:
         across, down = _tensor(centre[..., None] + extent[..., None] * steps, images)
         planes = torch.broadcast_tensors(across[:, None, :], down[:, :, None])
         return torch.stack(planes, 1).movedim(1, -1)
+
+
+def turned(images: Tensor, poses: Tensor) -> Tensor:
+    """Each of `[R, C, S, S]` in one of a square's `POSES`, turned or mirrored. 0 is upright."""
+    poses = poses[:, None, None, None]
+    images = torch.where(poses & 1 > 0, images.flip(-1), images)
+    images = torch.where(poses & 2 > 0, images.flip(-2), images)
+    return torch.where(poses & 4 > 0, images.mT, images)
 
 
 def _tensor(values: np.ndarray, like: Tensor) -> Tensor:

@@ -43,6 +43,8 @@ class RowStore:
         splits = {name: rows.tolist() for name, rows in data.splits.items()}
         text = json.dumps([data.labels.columns, data.labels.classes, splits]).encode()
         content = digests.tobytes() + data.labels.codes.numpy().tobytes() + text
+        if data.labels.groups is not None:
+            content += data.labels.groups.numpy().tobytes()
         self.fingerprint = hashlib.sha256(content).hexdigest()
 
     def __len__(self) -> int:

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 MISSING = -1
@@ -38,11 +39,22 @@ def label_names(values: np.ndarray) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """`codes[r, a]` indexes `classes[a]`, the class names of `columns[a]`; -1 is missing."""
+    """`codes[r, a]` indexes `classes[a]`, the class names of `columns[a]`; -1 is missing.
+
+    With `groups`, `[R]` counted from 0, an episode takes all its rows of a class from one group.
+    """
 
     codes: Tensor
     columns: tuple[str, ...]
     classes: tuple[tuple[str, ...], ...]
+    groups: Tensor | None = None
+
+    def grouped(self, groups: ArrayLike) -> "Labels":
+        """With a group for each row, by any name."""
+        names = np.asarray(groups)
+        if names.shape != (len(self),):
+            raise ValueError(f"groups must have shape [{len(self)}], got {list(names.shape)}")
+        return replace(self, groups=torch.from_numpy(np.unique(names, return_inverse=True)[1]))
 
     @classmethod
     def from_names(cls, columns: Mapping[str, Sequence[str]], rows: int = 0) -> "Labels":

@@ -50,6 +50,7 @@ class EpisodeSampler:
     `labels` is a `Labels`, or integers `[R]` or `[R, A]` where negative means missing. `rows`
     limits the draw to one split. Classes with too few rows, and columns with too few classes,
     raise `SmallClassesError`; with `skip_small` they are left out and listed in `skipped`.
+    Where the labels have `groups`, each class of an episode also picks one of its groups.
     """
 
     def __init__(
@@ -88,33 +89,44 @@ class EpisodeSampler:
             )
 
     def _index(self, rows: np.ndarray) -> None:
-        """Lay the usable classes of all columns end to end, and their rows likewise."""
+        """Lay the usable classes of all columns end to end; their groups and rows likewise."""
         self.columns: list[int] = []
-        members, classes, counts, small_classes = [], [], [], []
+        members, classes, groups_in, counts, small_classes = [], [], [], [], []
+        groups = np.zeros(len(self.labels), np.int64)
+        if self.labels.groups is not None:
+            groups = self.labels.groups.numpy()
+        n_groups = groups.max(initial=0) + 1
+        where = " in one group" * (self.labels.groups is not None)
         for column, name in enumerate(self.labels.columns):
             codes = self.labels.codes[:, column].numpy()[rows]
             labelled, codes = rows[codes != MISSING], codes[codes != MISSING]
-            count = np.bincount(codes)
+            cells, cell, count = np.unique(
+                codes * n_groups + groups[labelled], return_inverse=True, return_counts=True
+            )
+            owner = cells // n_groups
             usable = count >= self.n_shot + self.n_query
             small_classes += [
-                f"class {self.labels.classes[column][code]!r} of {name!r} has {count[code]} rows"
-                for code in np.flatnonzero(~usable & (count > 0))
+                f"class {self.labels.classes[column][code]!r} of {name!r} has {size} rows{where}"
+                for code, size in zip(owner[~usable], count[~usable], strict=True)
             ]
-            if usable.sum() < self.n_way:
-                self.skipped.append(f"column {name!r} has {usable.sum()} large enough classes")
+            kept, kept_groups = np.unique(owner[usable], return_counts=True)
+            if len(kept) < self.n_way:
+                self.skipped.append(f"column {name!r} has {len(kept)} large enough classes")
                 continue
-            order = np.argsort(codes, kind="stable")
+            order = np.argsort(cell, kind="stable")
             self.columns.append(column)
-            members.append(labelled[order][usable[codes[order]]])
-            classes.append(np.flatnonzero(usable))
+            members.append(labelled[order][usable[cell[order]]])
+            classes.append(kept)
+            groups_in.append(kept_groups)
             counts.append(count[usable])
         self.skipped += small_classes
         if self.columns:
-            self._members, self._classes, self._rows_in = map(
-                np.concatenate, (members, classes, counts)
+            self._members, self._classes, self._groups_in, self._rows_in = map(
+                np.concatenate, (members, classes, groups_in, counts)
             )
             self._classes_in = np.array([len(part) for part in classes])
             self._first_class = self._classes_in.cumsum() - self._classes_in
+            self._first_group = self._groups_in.cumsum() - self._groups_in
             self._first_row = self._rows_in.cumsum() - self._rows_in
 
     def usable_classes(self, column: int) -> Tensor:
@@ -134,15 +146,23 @@ class EpisodeSampler:
             raise ValueError(f"start and count must not be negative, got {start} and {count}")
         way, per_class = self.n_way, self.n_shot + self.n_query
         # Every episode takes the same number of draws, so the stream can jump to any of them.
-        draws = 1 + way + way * per_class
+        grouped = self.labels.groups is not None
+        ungrouped_draws = 1 + way + way * per_class
+        draws = ungrouped_draws + way * grouped
         stream = np.random.PCG64(self.seed % 2**64).advance(int(start) * int(draws))
         uniform = np.random.Generator(stream).random((count, draws))
 
         column = (uniform[:, 0] * len(self.columns)).astype(np.int64)
         picked = _distinct(uniform[:, 1 : 1 + way].T, self._classes_in[column])
         slots = (picked + self._first_class[column]).T.ravel()
-        within = _distinct(uniform[:, 1 + way :].reshape(-1, per_class).T, self._rows_in[slots])
-        rows = torch.from_numpy(self._members[within + self._first_row[slots]]).T
+        cells = self._first_group[slots]
+        if grouped:
+            cells += (uniform[:, ungrouped_draws:].ravel() * self._groups_in[slots]).astype(
+                np.int64
+            )
+        of_rows = uniform[:, 1 + way : ungrouped_draws].reshape(-1, per_class)
+        within = _distinct(of_rows.T, self._rows_in[cells])
+        rows = torch.from_numpy(self._members[within + self._first_row[cells]]).T
         labels = torch.arange(way)
         return Episodes(
             support=rows[:, : self.n_shot].reshape(count, way * self.n_shot).contiguous(),

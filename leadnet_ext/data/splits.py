@@ -34,7 +34,7 @@ class Splits(Mapping[str, Tensor]):
         return len(self._rows)
 
 
-def _shuffled(count: int, seed: int) -> np.ndarray:
+def shuffled(count: int, seed: int) -> np.ndarray:
     """A permutation from raw generator output, which NumPy keeps the same in every release."""
     # Salted, or labels drawn from `default_rng(seed)` would share this stream and split by value.
     stream = np.random.PCG64([0x5117, seed % 2**64])
@@ -57,7 +57,7 @@ def _by_class(
 ) -> np.ndarray:
     """Deal out the `large` classes. The others could not be tested on, and go to training."""
     split_of_class = np.full(codes.max() + 2, _TRAIN)
-    split_of_class[large[_shuffled(len(large), seed)]] = _deal(len(large), shares, way)
+    split_of_class[large[shuffled(len(large), seed)]] = _deal(len(large), shares, way)
     split_of_class[MISSING] = _UNUSED
     return split_of_class[codes]
 
@@ -67,7 +67,7 @@ def _by_row(
 ) -> np.ndarray:
     """Divide each class in the same proportions. Equal content goes where its first row does."""
     _, firsts, group = np.unique(content, return_index=True, return_inverse=True)
-    rows = np.sort(firsts)[_shuffled(len(firsts), seed)]
+    rows = np.sort(firsts)[shuffled(len(firsts), seed)]
     rows = rows[np.argsort(codes[rows], kind="stable")]
     sizes = np.unique(codes[rows], return_counts=True)[1].tolist()
     dealt = {size: _deal(size, shares, least) for size in set(sizes)}

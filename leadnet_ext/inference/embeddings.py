@@ -105,7 +105,7 @@ def _open(data: DataLike | None, model: ModelLike) -> Dataset:
         run = None if isinstance(model, TrainedModel) else Run(Path(model))
         if run is None or not run.path.is_dir() or run.config().data.path is None:
             raise ValueError("no data to embed: pass --data PATH")
-        return open_section(run.config().data)
+        return open_section(run.data())
     try:
         return log_notes(open_dataset(data))
     except NoLabelsError:

@@ -8,18 +8,35 @@ from leadnet_ext.models.backbone import Backbone
 
 
 class Conv3(Backbone):
-    """Three convolutions of stride 2, each with batch norm and ReLU, then a linear layer."""
+    """Three stages of convolutions with batch norm and ReLU, then a linear layer.
 
-    def __init__(self, input_shape: Sequence[int] = (3, 28, 28), width: int = 64) -> None:
+    `depths` is the number of convolutions in each stage. The first of each has stride 2.
+    `normalize` ends with a batch norm, which a cosine loss needs to get started.
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int] = (3, 28, 28),
+        width: int = 64,
+        depths: Sequence[int] = (1, 1, 1),
+        normalize: bool = False,
+    ) -> None:
         super().__init__()
+        if not isinstance(depths, Sequence) or len(depths) != 3 or min(depths) < 1:
+            raise ValueError(f"depths must be three positive counts, got {depths!r}")
         channels, height, breadth = input_shape
         layers: list[nn.Module] = []
-        for fan_out in (max(1, width // 4), max(1, width // 2), width):
-            convolution = nn.Conv2d(channels, fan_out, 3, stride=2, padding=1, bias=False)
-            layers += [convolution, nn.BatchNorm2d(fan_out), nn.ReLU()]
-            channels, height, breadth = fan_out, (height + 1) // 2, (breadth + 1) // 2
-        last = nn.Linear(width * height * breadth, width)
-        self.layers, self.out_features = nn.Sequential(*layers, nn.Flatten(), last), width
+        widths = (max(1, width // 4), max(1, width // 2), width)
+        for fan_out, depth in zip(widths, depths, strict=True):
+            for stride in [2] + [1] * (depth - 1):
+                convolution = nn.Conv2d(channels, fan_out, 3, stride, padding=1, bias=False)
+                layers += [convolution, nn.BatchNorm2d(fan_out), nn.ReLU(inplace=True)]
+                channels = fan_out
+            height, breadth = (height + 1) // 2, (breadth + 1) // 2
+        layers += [nn.Flatten(), nn.Linear(width * height * breadth, width)]
+        if normalize:
+            layers.append(nn.BatchNorm1d(width, affine=False))
+        self.layers, self.out_features = nn.Sequential(*layers), width
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images)

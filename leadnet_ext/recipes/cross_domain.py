@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from leadnet_ext.training import Config, Progress, Run, distributed, evaluate_run
+from leadnet_ext.training import Config, Progress, Run, evaluate_run
 from leadnet_ext.training.config import DataSection
 from leadnet_ext.training.experiment import Experiment
-from leadnet_ext.training.run_data import Beginning, decode, episode_sampler, open_section
+from leadnet_ext.training.run_data import decode, episode_sampler, open_section, resumed
 from leadnet_ext.training.settings import Section
 
 
@@ -33,8 +33,7 @@ def run_cross_domain(
     if config.target.path is None:
         raise ValueError("no data to test on: pass --set target.path=PATH")
     target = open_section(DataSection(**config.target.model_dump()))
-    beginning = None if overwrite else distributed.on_rank_zero(lambda: Beginning.of(run))
-    experiment = Experiment(config, beginning=beginning, progress=progress)
+    experiment = Experiment(config, beginning=resumed(run, overwrite), progress=progress)
     assert experiment.inputs.preprocessing is not None
     decode(target, experiment.inputs.preprocessing, progress)
     if target.splits and "test" not in target.splits:
@@ -43,7 +42,7 @@ def run_cross_domain(
     rows = target.splits.get("test", torch.arange(len(target)))
     episode_sampler(target, "target", rows, episode, skip_small=skip_small)
 
-    def finish(results: dict[str, Any]) -> dict[str, Any]:
+    def test_on_target(results: dict[str, Any]) -> dict[str, Any]:
         evaluation = evaluate_run(
             run.path,
             target,
@@ -53,10 +52,6 @@ def run_cross_domain(
             progress=progress,
             **episode.model_dump(exclude={"view"}),
         )
-        results["metrics"] |= {f"target_{k}": value for k, value in evaluation.metrics().items()}
-        return run.finish(results | {"target_evaluation": evaluation.model_dump()})
+        return evaluation.added_to(results, "target")
 
-    fingerprint = experiment.store.fingerprint
-    with run.writing(experiment.config, fingerprint=fingerprint, overwrite=overwrite):
-        results = experiment.train(run)
-        return distributed.on_rank_zero(lambda: finish(results))
+    return experiment.complete(run, overwrite, test_on_target)

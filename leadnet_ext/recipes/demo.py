@@ -24,7 +24,7 @@ from leadnet_ext.training import (
     load_model,
 )
 from leadnet_ext.training.experiment import Experiment
-from leadnet_ext.training.storage import write_bytes
+from leadnet_ext.training.storage import write_arrays, write_bytes
 
 _DATA_NAME = "coloured_digits.npz"
 _TIMING_ROUNDS = 40
@@ -40,14 +40,13 @@ def run_demo(
     if config.data.path is not None and Path(config.data.path).name != _DATA_NAME:
         raise ValueError("the demo makes its own data; for yours, use the recipe 'default'")
     config = config.model_copy(update={"data": config.data.model_copy(update={"path": str(path)})})
-    arrays, saved = coloured_digits(), io.BytesIO()
-    np.savez_compressed(saved, **arrays)  # type: ignore[arg-type]
-    dataset = dataset_from_arrays(arrays.pop("images"), arrays)
+    arrays = coloured_digits()
+    dataset = dataset_from_arrays(arrays["images"], {k: arrays[k] for k in ("digit", "colour")})
     experiment = Experiment(config, dataset, progress=progress)
     with run.writing(
         experiment.config, fingerprint=experiment.store.fingerprint, overwrite=overwrite
     ):
-        distributed.on_rank_zero(lambda: write_bytes(path, saved.getvalue()))
+        distributed.on_rank_zero(lambda: write_arrays(path, arrays))
         results = experiment.train(run)
         return distributed.on_rank_zero(lambda: run.finish(_illustrate(experiment, run, results)))
 

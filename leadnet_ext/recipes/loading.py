@@ -37,8 +37,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
 
 def _anchored(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
     """With data paths made absolute, so that a run can be evaluated from anywhere."""
-    for data in map(tables.get, ("data", "target")):
-        for key in ("path", "images"):
+    for data in map(tables.get, ("data", "target", "omniglot")):
+        for key in ("path", "images", "runs"):
             if isinstance(data, dict) and isinstance(data.get(key), str | Path):
                 data[key] = str((folder / Path(data[key]).expanduser()).resolve())
     return tables

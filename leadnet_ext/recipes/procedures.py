@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from leadnet_ext.recipes.colored_digits import ColoredDigitsConfig, run_colored_digits
+from leadnet_ext.recipes.colored_kuzushiji import ColoredKuzushijiConfig, run_colored_kuzushiji
 from leadnet_ext.recipes.confusing_regression import (
     ConfusingRegressionConfig,
     run_confusing_regression,
@@ -13,6 +14,7 @@ from leadnet_ext.recipes.confusing_regression import (
 from leadnet_ext.recipes.cross_domain import CrossDomainConfig, run_cross_domain
 from leadnet_ext.recipes.demo import run_demo
 from leadnet_ext.recipes.fewshot_regression import FewShotRegressionConfig, run_fewshot_regression
+from leadnet_ext.recipes.omniglot import OmniglotConfig, run_omniglot
 from leadnet_ext.training import BaseConfig, Config, Progress, Run, distributed
 from leadnet_ext.training.experiment import train_episodic
 
@@ -31,6 +33,8 @@ PROCEDURES = {
     "demo": Procedure(Config, run_demo),
     "cross-domain": Procedure(CrossDomainConfig, run_cross_domain),
     "colored-digits": Procedure(ColoredDigitsConfig, run_colored_digits),
+    "colored-kuzushiji": Procedure(ColoredKuzushijiConfig, run_colored_kuzushiji),
+    "omniglot": Procedure(OmniglotConfig, run_omniglot),
     "confusing-regression": Procedure(ConfusingRegressionConfig, run_confusing_regression),
     "fewshot-regression": Procedure(FewShotRegressionConfig, run_fewshot_regression),
 }

@@ -14,7 +14,7 @@ from leadnet_ext.training.run import Run
 from leadnet_ext.training.run_data import Selection, select_rows
 from leadnet_ext.training.run_evaluation import evaluate_run
 from leadnet_ext.training.scores import AttributeScores, Evaluation, Interval, Scores
-from leadnet_ext.training.settings import Runtime, Schedule
+from leadnet_ext.training.settings import Pairs, Runtime, Schedule
 
 __all__ = [
     "AttributeModel",
@@ -27,6 +27,7 @@ __all__ = [
     "History",
     "Inputs",
     "Interval",
+    "Pairs",
     "Progress",
     "Run",
     "Runtime",

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from leadnet_ext.training.episodic import OmegaTarget
-from leadnet_ext.training.settings import Runtime, Schedule, Section
+from leadnet_ext.training.settings import Pairs, Runtime, Schedule, Section
 
 
 class BaseConfig(Section):
@@ -107,6 +107,7 @@ class AugmentSection(Section):
     flip: bool = False
     jitter: NonNegativeFloat = 0.0
     noise: NonNegativeFloat = 0.0
+    warp: float = Field(default=0.0, ge=0, lt=0.5)
 
 
 class ModelSection(Section):
@@ -130,6 +131,7 @@ class EpisodeSection(Section):
 class PretrainSection(Schedule):
     steps: NonNegativeInt = 0
     batch_size: PositiveInt = 128
+    pairs: Pairs | None = None
 
 
 class TrainSection(Schedule):

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -28,6 +29,7 @@ from leadnet_ext.training.episodic import EpisodicTrainer, omega_targets
 from leadnet_ext.training.inputs import Inputs, encode_rows
 from leadnet_ext.training.loop import Progress
 from leadnet_ext.training.model_file import TrainedModel, load_model
+from leadnet_ext.training.pair_loss import PairSampler
 from leadnet_ext.training.pretraining import pretrain
 from leadnet_ext.training.run import Run
 from leadnet_ext.training.run_data import (
@@ -36,12 +38,15 @@ from leadnet_ext.training.run_data import (
     decode,
     episode_sampler,
     open_section,
+    resumed,
     save_splits,
 )
 from leadnet_ext.training.run_evaluation import evaluate_saved
 from leadnet_ext.training.seeding import derive_seed, seeded
 
 logger = logging.getLogger(__name__)
+
+Results = dict[str, Any]
 
 
 def build_heads(section: ModelSection, dim: int, protonet: bool) -> dict[str, Head]:
@@ -58,19 +63,25 @@ def build_heads(section: ModelSection, dim: int, protonet: bool) -> dict[str, He
             "center": options.center,
             "input_dropout": options.input_dropout,
         }
-        return {"leadnet": ours, "protonet": ProtoNetHead(dim, **alike | section.protonet_options)}
+        alike |= section.protonet_options
+        alike["map_dim"] = alike["map_dim"] or None  # TOML has no None, so 0 says "no map".
+        return {"leadnet": ours, "protonet": ProtoNetHead(dim, **alike)}
     except (TypeError, ValueError) as error:
         raise ValueError(f"model.{table}: {error}") from None
 
 
 class Experiment:
-    """Construction checks the recipe and the data, and writes nothing. ``train`` does the rest."""
+    """Construction checks the recipe and the data, and writes nothing. ``train`` does the rest.
+
+    ``splits`` gives the train, val and test rows of a procedure that chooses its own.
+    """
 
     def __init__(
         self,
         config: Config,
         dataset: Dataset | None = None,
         *,
+        splits: dict[str, Tensor] | None = None,
         beginning: Beginning | None = None,
         progress: Progress | None = None,
     ) -> None:
@@ -98,7 +109,7 @@ class Experiment:
         if beginning is not None and beginning.fingerprint == self.store.fingerprint:
             self.splits, ranks = beginning.splits, beginning.ranks
         else:
-            self.splits, ranks = self._split(config), distributed.world_size()
+            self.splits, ranks = splits or self._split(config), distributed.world_size()
         config = resolve_training(config, dataset.labels, self.splits.values(), trainable, ranks)
         augmentation = None
         if config.augment.enabled:
@@ -119,6 +130,11 @@ class Experiment:
             )
             for name, rows in self.splits.items()
         }
+        if config.pretrain.steps and (pairs := config.pretrain.pairs):
+            # What would fail at the first step fails here, before anything is written.
+            PairSampler(
+                self.inputs, dataset.labels, self.splits["train"], config.pretrain.batch_size, pairs
+            )
         tied = len(omega_targets(self.samplers["train"], config.train.omega))
         config = resolve_head(config, tied, len(self.samplers["train"].columns))
         with seeded(derive_seed(config.seed, "heads")):
@@ -152,6 +168,16 @@ class Experiment:
             logger.info(note)
         return {name: splits[name] for name in SPLITS}
 
+    def complete(
+        self, run: Run, overwrite: bool, extend: Callable[[Results], Results] | None = None
+    ) -> Results:
+        """Claim ``run``, train and finish it. ``extend`` adds to the results, on rank 0."""
+        with run.writing(self.config, fingerprint=self.store.fingerprint, overwrite=overwrite):
+            results = self.train(run)
+            return distributed.on_rank_zero(
+                lambda: run.finish(extend(results) if extend else results)
+            )
+
     def train(self, run: Run) -> dict[str, Any]:
         """Train or resume each stage in ``run``, and test. Every rank returns the results."""
         config, episode = self.config, self.config.episode
@@ -179,6 +205,7 @@ class Experiment:
                 self.splits["train"],
                 config.pretrain,
                 batch_size=config.pretrain.batch_size,
+                pairs=config.pretrain.pairs,
                 name="Pre-training",
                 **shared,
                 **run.stage("pretrain"),
@@ -242,10 +269,5 @@ class Experiment:
 def train_episodic(
     config: Config, run: Run, *, overwrite: bool = False, progress: Progress | None = None
 ) -> dict[str, Any]:
-    beginning = None if overwrite else distributed.on_rank_zero(lambda: Beginning.of(run))
-    experiment = Experiment(config, beginning=beginning, progress=progress)
-    with run.writing(
-        experiment.config, fingerprint=experiment.store.fingerprint, overwrite=overwrite
-    ):
-        results = experiment.train(run)
-        return distributed.on_rank_zero(lambda: run.finish(results))
+    experiment = Experiment(config, beginning=resumed(run, overwrite), progress=progress)
+    return experiment.complete(run, overwrite)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from leadnet_ext.data import Augmentation, Preprocessing
+from leadnet_ext.data.augment import turned
 from leadnet_ext.training.loop import Progress
 from leadnet_ext.training.settings import Runtime
 
@@ -64,9 +65,11 @@ class Encoder(nn.Module):
         # Compiling the bound method leaves the caller's module, and its keys, as they are.
         self._call = torch.compile(backbone.__call__) if runtime.compile else backbone.__call__
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """Row numbers ``[...] -> [..., D]``, in float32 or wider."""
+    def forward(self, rows: Tensor, poses: Tensor | None = None) -> Tensor:
+        """Row numbers ``[...] -> [..., D]``, in float32 or wider. ``poses`` turn the images."""
         batch = self.inputs.load(rows.flatten(), self.device, augment=True)
+        if poses is not None:
+            batch = turned(batch, poses.flatten().to(self.device))
         if batch.ndim == 4:
             batch = batch.contiguous(memory_format=self.layout)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):

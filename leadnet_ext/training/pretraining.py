@@ -1,4 +1,4 @@
-"""Supervised pre-training of a backbone, with a linear classifier for each label column."""
+"""Supervised pre-training of a backbone: by a classifier for each label column, or on pairs."""
 
 from typing import Any
 
@@ -12,8 +12,9 @@ from leadnet_ext.training.checkpoint import History
 from leadnet_ext.training.evaluation import EpisodeSet, plain_prototypes
 from leadnet_ext.training.inputs import Encoder, Inputs, encode_rows
 from leadnet_ext.training.loop import Trainer
+from leadnet_ext.training.pair_loss import PairLoss, PairSampler
 from leadnet_ext.training.seeding import derive_seed, seeded
-from leadnet_ext.training.settings import Runtime, Schedule
+from leadnet_ext.training.settings import Pairs, Runtime, Schedule
 
 
 class ClassificationLoss(nn.Module):
@@ -56,6 +57,7 @@ def pretrain(
     schedule: Schedule,
     *,
     batch_size: int = 128,
+    pairs: Pairs | None = None,
     validation: EpisodeSampler | None = None,
     val_episodes: int = 500,
     runtime: Runtime | None = None,
@@ -66,6 +68,8 @@ def pretrain(
 
     Validation classes may be new to the classifier, so the weights are selected by the accuracy
     of cosine prototypes on ``validation``'s episodes.
+
+    With ``pairs`` there is no classifier: each row of a batch must find the other one of its class.
     """
     inputs, runtime = Inputs.of(inputs), runtime or Runtime()
     encoder = Encoder(backbone, inputs, runtime, distributed.select_device(runtime.device))
@@ -79,8 +83,12 @@ def pretrain(
             )
 
         options["validate"] = validate
-    objective = ClassificationLoss(encoder, labels, rows, batch_size, seed)
-    identity = {"batch_size": batch_size, "rows": len(rows)}
+    objective: nn.Module
+    if pairs is None:
+        objective = ClassificationLoss(encoder, labels, rows, batch_size, seed)
+    else:
+        objective = PairLoss(encoder, PairSampler(inputs, labels, rows, batch_size, pairs))
+    identity = {"batch_size": batch_size, "rows": len(rows), "pairs": pairs and pairs.model_dump()}
     return Trainer(
         objective, schedule, runtime=runtime, seed=seed, identity=identity, **options
     ).fit()

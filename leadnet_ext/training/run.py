@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from leadnet_ext.training import distributed
 from leadnet_ext.training.checkpoint import Checkpoint, Curves
-from leadnet_ext.training.config import BaseConfig, Config, flatten
+from leadnet_ext.training.config import BaseConfig, Config, DataSection, flatten
 from leadnet_ext.training.scores import Evaluation
 from leadnet_ext.training.storage import (
     FORMAT_VERSION,
@@ -32,6 +32,7 @@ _CONTENTS = (
     "attribute_spaces.png",
     "curves.png",
     "splits.safetensors",
+    "prepared_data.npz",
     "config.toml",
 )
 
@@ -59,6 +60,7 @@ class Run:
         self.picture_path = self.path / "attribute_spaces.png"
         self.curves_path = self.path / "curves.png"
         self.splits_path = self.path / "splits.safetensors"
+        self.data_path = self.path / "prepared_data.npz"
 
     @property
     def finished(self) -> bool:
@@ -82,10 +84,18 @@ class Run:
         return read_json(self.record_path)
 
     def config(self) -> Config:
-        """The episodic recipe, less the table of a cross-domain run's second test."""
+        """The episodic recipe, less the tables that its procedure adds."""
         self.record()
         tables = read_tables(self.config_path)
-        return Config.from_tables({key: tables[key] for key in tables.keys() - {"target"}})
+        added = {"target", "colors", "omniglot"}
+        return Config.from_tables({key: tables[key] for key in tables.keys() - added})
+
+    def data(self) -> DataSection:
+        """The rows that the run trained on: the recipe's data, or what it prepared from that."""
+        section = self.config().data
+        return (
+            DataSection(path=str(self.data_path.resolve())) if self.data_path.exists() else section
+        )
 
     def results(self) -> dict[str, Any]:
         self.record()
@@ -181,6 +191,7 @@ class Run:
         # Data may move, since its fingerprint is checked.
         free: tuple[str, ...] = ("runtime.", "data.path", "data.images", "target.")
         free += ("data.split_way", "data.split_rows")  # A resumed run keeps its splits.
+        free += ("omniglot.runs",)
         changes = [
             f"{key} was {before.get(key)!r} and is {now.get(key)!r}"
             for key in sorted(before.keys() | now.keys())

@@ -17,6 +17,7 @@ from leadnet_ext.data import (
     cache_rows,
     open_dataset,
 )
+from leadnet_ext.training import distributed
 from leadnet_ext.training.config import DataSection, EpisodeSection, TrainSection
 from leadnet_ext.training.inputs import Inputs
 from leadnet_ext.training.loop import Progress
@@ -90,6 +91,11 @@ class Beginning:
         return cls(record["ranks"], record["fingerprint"], {name: saved[name] for name in SPLITS})
 
 
+def resumed(run: Run, overwrite: bool) -> Beginning | None:
+    """How ``run`` began, if it is being resumed. Every rank gets the answer."""
+    return None if overwrite else distributed.on_rank_zero(lambda: Beginning.of(run))
+
+
 @dataclass(frozen=True)
 class Selection:
     """Some rows of a data set, read as a trained model expects them."""
@@ -122,8 +128,8 @@ def select_rows(
     if isinstance(data, Dataset):
         dataset = data
     else:
-        section = run.config().data
-        if data is not None and str(Path(data).resolve()) != section.path:
+        section = run.data()
+        if data is not None and str(Path(data).resolve()) != run.config().data.path:
             section = DataSection(path=str(data))
         dataset = open_section(section.model_copy(update=layout))
     store = decode(dataset, trained.preprocessing, progress)

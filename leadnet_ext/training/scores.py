@@ -63,6 +63,14 @@ class Evaluation(BaseModel):
         """As ``results.json`` holds it."""
         return {"metrics": self.metrics() | extra_metrics, "evaluation": self.model_dump()}
 
+    def added_to(self, results: dict[str, Any], prefix: str) -> dict[str, Any]:
+        """``results`` with this as a second test: ``<prefix>_evaluation``, and metrics likewise."""
+        metrics = {f"{prefix}_{name}": value for name, value in self.metrics().items()}
+        return results | {
+            "metrics": results["metrics"] | metrics,
+            f"{prefix}_evaluation": self.model_dump(),
+        }
+
     def metrics(self) -> dict[str, float]:
         """A flat map: ``leadnet``, ``leadnet_ci95``, ``leadnet/<column>`` and so on."""
         intervals = {"leadnet": self.leadnet.accuracy, "protonet": self.protonet.accuracy}

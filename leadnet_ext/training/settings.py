@@ -55,6 +55,17 @@ class Schedule(Section):
     """How many times to validate, evenly spaced and ending on the last step."""
 
 
+class Pairs(Section):
+    """Pre-training on pairs of rows, which starts far sooner than a classifier of many classes."""
+
+    scale: PositiveFloat = 16.0
+    """The logits are this multiple of the cosines."""
+    poses: bool = False
+    """Whether each quarter turn and mirror image of a class is a class of its own."""
+    neighbours: PositiveInt = 1
+    """Classes are drawn in runs of this many, in their order, and a run shares its pose."""
+
+
 class Runtime(Section):
     """Where and how to compute. A run may be resumed under other values."""
 

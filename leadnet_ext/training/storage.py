@@ -1,10 +1,12 @@
 """Versioned files of tensors and JSON that appear whole or not at all, and hold no code."""
 
+import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
@@ -32,6 +34,13 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def to_json(record: Mapping[str, Any]) -> str:
     return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1, allow_nan=False)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """A compressed npz file."""
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    write_bytes(path, content.getvalue())
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:

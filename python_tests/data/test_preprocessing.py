@@ -83,3 +83,18 @@ def test_jitter_is_torchvisions():
     expected = tv.adjust_saturation(tv.adjust_contrast(tv.adjust_brightness(images, 0.8), 0.7), 0.6)
     got = _jitter(images * 255, *torch.tensor([0.8, 0.7, 0.6])) / 255
     torch.testing.assert_close(got, expected, atol=1e-3, rtol=0)
+
+
+def test_a_warp_moves_each_entry_of_the_affine_map_within_its_bound():
+    ramp = torch.arange(0, 250, 5, dtype=torch.uint8).expand(50, 50)
+    batch = torch.stack([ramp, ramp.T, ramp]).expand(300, 3, 50, 50)
+    read = (
+        Augmentation(min_area=1, warp=0.2)(batch, Preprocessing("images", 50), seed=0)[:, :2] * 255
+    )
+    across, down = (read[..., 25, 35] - read[..., 25, 15], read[..., 35, 25] - read[..., 15, 25])
+    linear = torch.stack([across, down], -1) / 100 - torch.eye(2)
+    shift = read[..., 24:26, 24:26].mean((2, 3)) / 125 - 0.98
+    for change in (linear, shift):
+        assert ((change.abs().amax(0) - 0.195).abs() < 0.006).all()
+    with pytest.raises(ValueError, match="warp must be"):
+        Augmentation(warp=0.5)

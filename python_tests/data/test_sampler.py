@@ -59,3 +59,22 @@ def test_bad_arguments_are_named():
         EpisodeSampler(table() * 10**12, 5, 1, 1)
     with pytest.raises(TypeError, match="labels"):
         EpisodeSampler(table().float(), 5, 1, 1)
+
+
+def test_a_class_keeps_to_one_of_its_groups_in_an_episode():
+    codes, groups = torch.arange(90) % 5, torch.arange(90) % 3
+    groups[0] = 7
+    labels = Labels.from_codes(codes).grouped(groups)
+    with pytest.raises(SmallClassesError, match="class '0' of 'label' has 1 rows in one group"):
+        EpisodeSampler(labels, 3, 2, 2)
+    sampler = EpisodeSampler(labels, 3, 2, 2, skip_small=True)
+    episodes = sampler.episodes(0, 200)
+    rows = torch.cat([episodes.support.view(200, 3, 2), episodes.query.view(200, 3, 2)], -1)
+    assert (codes[rows] == episodes.classes[..., None]).all()
+    assert (groups[rows] == groups[rows[..., :1]]).all()
+    assert (rows.sort().values.diff() > 0).all()
+    assert len(groups[rows[..., 0]].unique(dim=0)) == 3**3
+    assert rows.unique().equal(torch.arange(1, 90))
+    assert sampler.episodes(150, 50).query.equal(episodes.query[150:])
+    with pytest.raises(ValueError, match=r"groups must have shape \[90\]"):
+        labels.grouped(groups[1:])

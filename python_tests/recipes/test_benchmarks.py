@@ -38,6 +38,7 @@ def classes(folder, seed):
     ("recipe", "settings"),
     [
         pytest.param("miniimagenet", {"train.protonet": False}, marks=pytest.mark.slow),
+        ("miniimagenet-conv4", NARROW | {"train.n_query": 1}),
         ("tieredimagenet", NARROW | {"model.head_options.context": "none"}),
         ("cub", NARROW | {"model.head_options.balance": 0, "episode.n_shot": 2}),
         ("cub", NARROW | {"model.head_options.omega_on": "context"}),
@@ -90,3 +91,13 @@ def test_a_file_extends_a_built_in_recipe(tmp_path):
     path.write_text("extends = 'mine'")
     with pytest.raises(ValueError, match="extends must be one of"):
         load_recipe(path)
+
+
+@pytest.mark.slow
+def test_table_9_runs_with_resnet10(tmp_path):
+    paths = {"data.path": classes(tmp_path, 0), "target.path": classes(tmp_path, 1)}
+    settings = TINY | paths | {"model.backbone": "resnet10", "train.protonet": False}
+    assert (
+        "target_leadnet"
+        in run_recipe(load_recipe("mini-to-cub", settings), tmp_path / "run")["metrics"]
+    )

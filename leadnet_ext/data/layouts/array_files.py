@@ -18,6 +18,7 @@ from leadnet_ext.data.sources import Arrays, rows_per_entry
 from leadnet_ext.data.stored_arrays import PickledArray, StoredArray, arrays_in
 
 EMBEDDINGS_VERSION = 1  # of the files that `leadnet embed` writes
+GROUP_KEY = "episode_group"
 PICKLES = (".pkl", ".pickle")
 SUFFIXES = (".npz", ".npy", *PICKLES)
 _INPUT_KEYS = ("x", "images", "imgs", "image_data", "features", "embeddings", "data", "arr_0")
@@ -183,5 +184,7 @@ def open_arrays(files: Sequence[Path], label_columns: Sequence[str] | None, bgr:
         del columns[id_key]
     split_of_row = take_split_column(columns, [f"{where}, row {row}" for row in range(len(ids))])
     split_of_row = split_of_row or [part.split for part in parts for _ in range(part.rows)]
+    groups = columns.pop(GROUP_KEY, None)
     labels = choose_labels(columns, label_columns, len(ids), where, notes)
+    labels = labels if groups is None else labels.grouped(groups)
     return Dataset(source, labels, ids, rows_by_split(split_of_row), notes)
