@@ -34,9 +34,9 @@ test-install: setup
 	$(PYTHON) -m pytest -v -rP python_tests/install/check_install.py $(ARGS)
 
 bench: setup
-	$(PYTHON) -m pytest -q benchmarks --benchmark-quiet $(ARGS)
+	$(PYTHON) -m pytest -q benchmarks --benchmark-quiet --benchmark-columns=median,rounds $(ARGS)
 
-NATIVE_SOURCES = $(shell find csrc python_tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+NATIVE_SOURCES = $(shell find csrc python_tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 lint: setup
 	$(BIN)/ruff check .
@@ -47,5 +47,6 @@ lint: setup
 format: setup
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+	$(PYTHON) tools/api_reference.py
 
 include tools/cuda.mk

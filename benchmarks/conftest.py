@@ -44,7 +44,7 @@ def pytest_generate_tests(metafunc):
     drawn = shapes.draws(seed, option.draws, cost, option.max_seconds) if cost else []
     if option.threads or option.device != "cpu":
         drawn = [shape._replace(threads=None) for shape in drawn]
-    every = [*(fixed[:1] if option.quick else fixed), *drawn]
+    every = [*(fixed[:2] if option.quick else fixed), *drawn]
     names = [f"{'drawn' if s.drawn else 'fixed'} {s.label(axes)}" for s in every]
     metafunc.parametrize("shape", every, ids=names)
 

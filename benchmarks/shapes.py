@@ -50,7 +50,7 @@ class Cost(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """The shapes of one benchmark: `fixed` ones, of which --quick takes the first, and draws."""
+    """The shapes of one benchmark: `fixed` ones, of which --quick takes two, and draws."""
 
     axes: str
     cost: Callable[[Shape], Cost] | None  # None: no draws

@@ -60,10 +60,10 @@ def keywords(values):
     "BQNCD",
     diagonal_cost,
     Shape(1, 75, 5, 64, 640),
+    Shape(256, 75, 5, 4, 128),
     Shape(1, 25, 5, 8, 64),
     Shape(1, 300, 20, 32, 512),
     Shape(16, 75, 5, 16, 300),
-    Shape(256, 75, 5, 4, 128),
 )
 def test_diagonal_maps(compare, leaf, shape):
     def fused(query, key, scale, shift, *rest):
@@ -127,13 +127,14 @@ def compare_linear(compare, leaf, s, op):
     "BQNCDE",
     linear_cost,
     Shape(1, 75, 5, 4, 64, 16),
-    Shape(1, 600, 100, 8, 32, 16),
     Shape(256, 75, 5, 4, 32, 16),
+    Shape(1, 600, 100, 8, 32, 16),
 )
 def test_linear_maps(compare, leaf, shape):
     compare_linear(compare, leaf, shape, "attribute_logits, linear maps")
 
 
+@pytest.mark.full
 @sweep(
     "BQNCDE",
     None,

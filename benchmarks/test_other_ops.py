@@ -1,9 +1,10 @@
-"""Prototypes, pair pooling, the τ gate and the weighted average, beside plain PyTorch."""
+"""The ops on classes, pairs and values, beside plain PyTorch."""
 
 import pytest
 import torch
+import torch.nn.functional as F
 
-from leadnet_ext import ops
+from leadnet_ext import ops, reference
 
 from .shapes import Cost, Shape, sweep
 from .timing import MODES
@@ -34,6 +35,24 @@ def test_prototypes(compare, leaf, device, shape):
         [by_product, by_index],
         literal=literal if Cost(0, s.N * s.B * s.M * s.D / 10).within(2) else None,
     )
+
+
+@sweep("BNKCE", lambda s: Cost(0, s.B * (s.M + s.N) * s.C * (2 * s.N + 3 * s.E)))
+def test_leave_one_out(compare, leaf, device, shape):
+    s, shots = shape, max(shape.K, 2)
+    labels = torch.arange(s.M, device=device) % s.N
+    count = torch.full((s.N,), shots, device=device)
+
+    def call(module):
+        return lambda *x: module.leave_one_out(*x, count, labels, temperature=0.1)
+
+    def tuned(similarity, rows, means):
+        own = F.cosine_similarity(rows, shots * means[:, labels] - rows, dim=-1)[:, :, None]
+        is_own = (labels[:, None] == torch.arange(s.N, device=device))[..., None]
+        return own[:, :, 0] / 0.1 - (own.where(is_own, similarity) / 0.1).logsumexp(-2)
+
+    inputs = [leaf(s.B, s.M, s.N, s.C), leaf(s.B, s.M, s.C, s.E), leaf(s.B, s.N, s.C, s.E)]
+    compare("leave_one_out", inputs, call(ops), [tuned], reference=call(reference))
 
 
 @sweep(

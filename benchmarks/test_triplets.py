@@ -102,6 +102,28 @@ def test_mine_triplets(compare, leaf, device, shape):
     )
 
 
+@pytest.mark.parametrize("mode", ["forward"])
+@sweep("NK", peer_cost)
+def test_mine_from_distances(compare, leaf, device, shape):
+    labels = torch.randperm(shape.M, device=device) // shape.K
+    every_triplet = peer("utils.loss_and_miner_utils").get_all_triplets_indices
+
+    def listed(distances):
+        a, p, n = every_triplet(labels)
+        gap = distances[a, n] - distances[a, p]
+        kept = (gap > 0) & (gap <= 0.2)
+        anchor, _, _ = a[kept], p[kept], n[kept]
+        return anchor
+
+    compare(
+        "mine_triplets_from_distances",
+        [leaf(shape.M, shape.M, then=lambda x: 1.4 + x / 10)],
+        lambda distances: ops.mine_triplets_from_distances(distances, labels)[0],
+        tolerance=None,
+        peer=listed,
+    )
+
+
 @pytest.mark.parametrize("mode", MODES)
 @sweep("NKD", peer_cost, batch_of(1024))
 def test_triplet_loss(compare, leaf, device, shape):

@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import runpy
 import subprocess
 import sys
 import warnings
@@ -90,6 +91,11 @@ print(sorted(new - {"torch"}), "torch._dynamo" in sys.modules, leadnet_ext.build
 """
     done = python(code, LEADNET_CPU_ISA="baseline")
     assert done.stdout.strip() == "['leadnet_ext'] False baseline", done.stderr
+
+
+def test_the_api_reference_is_current():
+    tool = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "api_reference.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run `make format`"
 
 
 def test_an_unknown_instruction_set_is_refused():

@@ -26,7 +26,7 @@ PYTHON = sys.executable
 # Seconds from the start by which each phase must end, so that a slow one leaves time for the rest.
 DEADLINES = {"build": 140, "checks": 280, "eager": 375, "graph": 460}
 BENCHMARKS = [f"benchmarks/test_{name}.py" for name in ("attribute_logits", "triplets", "heads")]
-TARGETED = "(backward or authors_training_step) and not eager"
+TARGETED = "(backward and not default_head) or authors_training_step"
 FIND_ARCHITECTURE = "import torch; print('%d.%d' % torch.cuda.get_device_capability())"
 
 
@@ -125,8 +125,9 @@ class Check:
         # With an allocation per tensor, an overrun cannot hide in a cached block.
         return self.pytest(tool, "checks", *tests, under=under, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
 
-    def benchmark(self, stage: str, phase: str, *options: str, only: str = TARGETED) -> Result:
-        common = ["--quick", "--benchmark-quiet", "--device", self.device, "-k", only]
+    def benchmark(self, stage: str, phase: str, *options: str) -> Result:
+        common = ["--quick", "--draws=0", "--benchmark-quiet", "--device", self.device]
+        common += ["-k", TARGETED]
         return self.pytest(stage, phase, *BENCHMARKS, *common, *options)
 
     def checks(self) -> list[Result]:
@@ -149,7 +150,7 @@ class Check:
             lambda: self.sanitize("memcheck"),
             lambda: self.sanitize("racecheck"),
             # Leaves torch.compile's cache warm for the timed runs.
-            lambda: self.benchmark("compile baselines", "checks", only=f"{TARGETED} and compiled"),
+            lambda: self.benchmark("compile baselines", "checks"),
         ]
         with ThreadPoolExecutor(min(len(stages), max(1, (os.cpu_count() or 2) // 2))) as pool:
             return list(pool.map(lambda stage: stage(), stages))

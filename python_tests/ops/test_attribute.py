@@ -200,15 +200,16 @@ def test_dropout_drops_independently_at_its_rate(device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize("offset", [0, 100])
 @pytest.mark.parametrize("metric", METRICS)
-def test_error_is_within_twice_plain_pytorchs(backend, metric, offset, dtype):
+@pytest.mark.parametrize(("q", "n"), [(40, 7), pytest.param(30, 80, marks=pytest.mark.slow)])
+def test_error_is_within_twice_plain_pytorchs(backend, q, n, metric, offset, dtype):
     c, d = 6, 320
     scale = 1 + torch.randn(c, d) / 10
     arguments = {
-        "query": torch.randn(40, d) + offset,
-        "key": torch.randn(7, d) + offset,
+        "query": torch.randn(q, d) + offset,
+        "key": torch.randn(n, d) + offset,
         "scale": scale,
         "shift": torch.randn(c, d) - offset * scale,
-        "kappa_query": torch.rand(40, c),
+        "kappa_query": torch.rand(q, c),
         "temperature": {"cosine": 0.1, "projection": 1.0, "sqeuclidean": 50.0}[metric],
         "metric": metric,
     }
