@@ -123,7 +123,18 @@ def compare(timed, request, shape, mode):
     """
     option, axes = request.config.option, request.node.get_closest_marker("sweep").args[0].axes
 
-    def run(op, inputs, fused, tuned=(), *, compiles=True, weights=(), tolerance=2e-3, **others):
+    def run(
+        op,
+        inputs,
+        fused,
+        tuned=(),
+        *,
+        compiles=True,
+        compiles_ours=False,
+        weights=(),
+        tolerance=2e-3,
+        **others,
+    ):
         if shape.threads:
             torch.set_num_threads(shape.threads)
         forms = {"fused": fused, **{f"tuned {i + 1}": form for i, form in enumerate(tuned)}}
@@ -131,6 +142,8 @@ def compare(timed, request, shape, mode):
             forms["tuned float32"] = lambda *x: tuned[0](*(t.float() for t in x)).to(shape.dtype)
         if tuned and compiles and not option.no_compile:
             forms["tuned compiled"] = torch.compile(tuned[0], dynamic=False)
+        if compiles_ours and not option.no_compile:
+            forms["fused, compiled"] = torch.compile(fused, dynamic=False)
         forms |= {name: form for name, form in others.items() if form is not None}
 
         with torch.set_grad_enabled(mode != "forward"):

@@ -25,7 +25,8 @@ class Timing(NamedTuple):
         if not tuned:
             return ratios
         rest = {form: ratio for form, ratio in ratios.items() if not form.startswith("tuned")}
-        return {BEST: min(ratios.values()), "tuned": min(tuned), **rest}
+        theirs = [ratio for form, ratio in ratios.items() if not form.startswith("fused")]
+        return {BEST: min(theirs), "tuned": min(tuned), **rest}
 
 
 def summarise(timings):

@@ -62,6 +62,7 @@ def compare_losses(compare, device, s, mode, name, head, tuned=None, literal=Non
         tolerance=None,
         literal=plain(literal),
         reference=None if tuned else ops.use_reference()(fused),
+        compiles_ours=bool(tuned) and not s.drawn,
     )
 
 

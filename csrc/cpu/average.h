@@ -104,7 +104,10 @@ class Average {
   }
 
  private:
-  static bool turns_values(const View& values) { return ByKey && values.stride[kKeys] > 1; }
+  // value_tiles needs the keys side by side.
+  static bool turns_values(const View& values) {
+    return ByKey && (values.stride[kKeys] > 1 || values.dtype != kDType<T>);
+  }
 
   // Calls f(part, walk, attribute, the keys' weights, `spare` vectors of scratch).
   template <class F>

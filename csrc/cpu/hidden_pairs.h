@@ -34,28 +34,34 @@ void pool_query(const PairArgs& a, const Partners<T>& partners, const T* query, 
   });
 }
 
+// weight · relu(query + key) for every key.
 template <class T>
-void gate_query(const PairArgs& a, Rows<T> keys, const T* query, const T* weight, T* gate,
-                T* slope) {
-  const int64_t width = padded<T>(a.H);
-  const T bias = a.bias ? a.bias.load<T>(0) : 0;
-  constexpr int K = std::min(kLanes<T>, 8);
-  for (int64_t first = 0; first < a.N; first += kLanes<T>) {
-    const int count = lanes_left<T>(first, a.N);
-    T scores[kLanes<T>] = {};
-    for (int j = 0; j < count; j += K) {
-      const T* key[K];  // past the end, the last key again
-      LEADNET_UNROLL for (int i = 0; i < K; ++i) key[i] = keys[std::min(first + j + i, a.N - 1)];
-      Vec<T> sum[K] = {};
-      for (int64_t h = 0; h < width; h += kLanes<T>) {
-        const Vec<T> own = load(query + h), w = load(weight + h);
-        LEADNET_UNROLL for (int i = 0; i < K; ++i) sum[i] =
-            relu(own + load(key[i] + h)) * w + sum[i];
-      }
-      sum_each<K>(sum, scores + j);
+void gate_scores(Rows<T> keys, int64_t N, const T* query, const T* weight, int64_t width,
+                 T* scores) {
+  const auto tile = [&](auto size, int64_t first) LEADNET_INLINE {
+    constexpr int K = size;
+    const Rows<T> own{keys[first], keys.stride};
+    Vec<T> sum[K] = {};
+    for (int64_t h = 0; h < width; h += kLanes<T>) {
+      const Vec<T> q = load(query + h), w = load(weight + h);
+      LEADNET_UNROLL for (int i = 0; i < K; ++i) sum[i] = relu(q + load(own[i] + h)) * w + sum[i];
     }
-    const auto sigmoid = Sigmoid<Vec<T>>::of(load(scores) + bias);
-    store(gate + first, sigmoid.value, count), store(slope + first, sigmoid.slope, count);
+    sum_each<K>(sum, scores + first);
+  };
+  int64_t n = 0;
+  for (; n + 8 <= N; n += 8) tile(std::integral_constant<int, 8>{}, n);
+  if (n < N) with_constant<1, 7>(N - n, [&](auto size) LEADNET_INLINE { tile(size, n); });
+}
+
+// Turns `entries` of the output from scores into gates.
+template <class T>
+void open_gates(const PairArgs& a, Range entries) {
+  const T bias = a.bias ? a.bias.load<T>(0) : 0;
+  T *const gates = a.out.as<T>(), *const slopes = static_cast<T*>(a.slope);
+  for (int64_t i = entries.begin; i < entries.end; i += kLanes<T>) {
+    const int count = lanes_left<T>(i, entries.end);
+    const auto sigmoid = Sigmoid<Vec<T>>::of(load(gates + i, count) + bias);
+    store(gates + i, sigmoid.value, count), store(slopes + i, sigmoid.slope, count);
   }
 }
 
@@ -78,13 +84,14 @@ void pairs_forward(const PairArgs& a) {
         const T* query = partners.select(q);
         const int64_t row = b * a.Q + q;
         if (a.gated) {
-          T* slope = static_cast<T*>(a.slope) + row * a.N;
-          gate_query(a, partners.keys, query, weight, a.out.as<T>() + row * a.N, slope);
+          gate_scores(partners.keys, a.N, query, weight, padded<T>(a.H), a.out.as<T>() + row * a.N);
         } else {
           pool_query(a, partners, query, a.out.as<T>() + row * a.H);
           a.count[row] = partners.count;
         }
       }
+      if (a.gated)
+        open_gates<T>(a, {(b * a.Q + queries.begin) * a.N, (b * a.Q + queries.end) * a.N});
     }
   });
 }

@@ -1,6 +1,9 @@
 // Fills a sheet with similarities. Streamed rows are mapped in registers, or in a little scratch.
 #pragma once
 
+#include <array>
+#include <utility>
+
 #include "cpu/maps.h"
 #include "cpu/pairs.h"
 #include "cpu/panels.h"
@@ -69,9 +72,9 @@ class SimilarityForward {
     const Side side = other(side_);
     const Range range = tile[side];
     const bool first = tile[side_].begin == 0;
+    const std::array<int64_t, 3> wanted{tile.b, range.begin, c};
+    if (std::exchange(holding_, wanted) == wanted && !first) return;
     const Rows<T> rows = held_.rows(tile.b, range, c);
-    if (!first && !held_.changed && c == held_space_ && tile.b == held_episode_) return;
-    held_space_ = c, held_episode_ = tile.b;
     const int64_t width = maps_.width;
     for (int64_t j = 0; j < range.size(); ++j) {
       T* row = &held_rows_[j * width];
@@ -159,8 +162,8 @@ class SimilarityForward {
   const Side side_;  // the streamed one
   const Range spaces_;
   Source<T> streamed_, held_;
-  int64_t held_space_ = -1, held_episode_ = -1;
-  bool packed_ = false;  // panels_ has the present tile's rows
+  std::array<int64_t, 3> holding_{-1};  // the episode, first row and attribute of held_rows_
+  bool packed_ = false;                 // panels_ has the present tile's rows
   Buffer<T> held_rows_, held_factors_, mapped_;
   Buffer<Column<T>> panels_;
   Buffer<T> sums_;  // [held][kBlock], and then squares_

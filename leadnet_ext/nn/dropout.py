@@ -7,7 +7,9 @@ _LEVELS = 1 << 16
 
 
 def _kept(rows: Tensor, rate: float) -> Tensor:
-    """0 or `1 / (1 - rate)` for each element. Drawing is the slow part, so a draw serves four."""
+    """0 or `1 / (1 - rate)` for each element. The CPU draws slowly, so there a draw serves four."""
+    if not rows.is_cpu or torch.compiler.is_compiling():
+        return (torch.rand_like(rows, dtype=torch.float32) >= rate).to(rows.dtype) / (1 - rate)
     dropped, width = min(round(rate * _LEVELS), _LEVELS - 1), rows.shape[-1]
     shape = (*rows.shape[:-1], (width + 3) // 4)
     bits = torch.randint(-(2**63), 2**63 - 1, shape, device=rows.device).view(torch.int16)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import checks
-from .numerics import autocasting, promoted
+from .numerics import autocasting, full_precision, promoted
 
 
 def check_weight(weight: Tensor, rows: Tensor) -> tuple[int, int]:
@@ -74,7 +74,7 @@ def product(rows: Tensor, weight: Tensor) -> Tensor:
     if dtype != torch.float64 and autocasting(rows):
         dtype = torch.get_autocast_dtype(rows.device.type)
     if rows.is_cpu and dtype in _EMULATED:
-        with torch.autocast("cpu", enabled=False):
+        with full_precision(rows):
             return product(rows.float(), weight.float()).to(dtype)
     if rows.dtype != weight.dtype:
         rows, weight = rows.to(dtype), weight.to(dtype)

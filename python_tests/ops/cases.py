@@ -123,11 +123,19 @@ def _table():
     shapes = {"similarity": (b, m, n, c), "support": (b, m, c, e), "prototypes": (b, n, c, e)}
     left_out = {k: torch.randn(s, generator=others, dtype=torch.float64) for k, s in shapes.items()}
     left_out |= {"count": torch.tensor([[3, 1, 4], [0, 2, 4]]), "labels": labels, "mask": mask}
+
+    def other(*shape):
+        return torch.randn(shape, generator=others, dtype=torch.float64)
+
+    many = 13  # keys enough to take the lanes of a CPU kernel from three queries
+    few_queries = {"query": rows["key"], "key": other(b, many, d), "scale": diagonal["scale"]}
+    few_queries |= {"kappa_key": other(b, many, c).softmax(-1), "bias": other(b, 1, many, c)}
     return {
         "similarity": Call("attribute_similarity", diagonal),
         "mapped similarity": Call("mapped_similarity", mapped | {"metric": "projection"}),
         "protonet": Call("attribute_logits", rows | {"metric": "sqeuclidean"}),
         "diagonal": Call("attribute_logits", diagonal | scores),
+        "few queries": Call("attribute_logits", few_queries | {"metric": "projection"}),
         "linear": Call("attribute_logits", linear | scores | {"fusion": "paper"}),
         "mapped": Call("mapped_logits", mapped | scores),
         "dropout": Call(
@@ -150,6 +158,11 @@ def _table():
             "weighted_average",
             {"similarity": normal(b, q, n, c), "values": normal(b, n, e)}
             | {"bias": scores["bias"], "temperature": scores["temperature"]},
+        ),
+        "average of few": Call(
+            "weighted_average",
+            {"similarity": other(b, n, many, c), "values": other(b, many, e)}
+            | {"bias": few_queries["bias"]},
         ),
         "mine": Call("mine_triplets", batch | refs),
         "mine distances": Call(

@@ -167,6 +167,14 @@ def test_logits_far_below_the_underflow_of_a_probability(backend, n):
     assert_matches_reference(call.to(backend), tolerance=2e-4)
 
 
+@pytest.mark.slow
+def test_repeated_queries_get_their_own_dropout(backend, set_threads):
+    set_threads(2)
+    rows = {"query": torch.randn(1, 200).expand(192, 200), "key": torch.randn(300, 200)}
+    call = Call("attribute_logits", rows | {"dropout_p": 0.3, "temperature": 0.1})
+    assert_matches_reference(call.to(backend))
+
+
 def test_tau_over_its_whole_range(backend):
     tau = torch.tensor([[0, 1e-42, 1e-30, 1e-8, 0.3, 0.70711, 0.999, 1]], device=backend)
     rows = torch.ones(8, 1, device=backend)

@@ -60,6 +60,10 @@ def transposed(x):
     return x.permute(order).contiguous().permute(order)
 
 
+def by_column(x):
+    return x.mT.contiguous().mT if x.dim() > 1 else x
+
+
 def sliced(x):
     """Every other element of a buffer of NaN, off any alignment."""
     wide = x.new_full((*x.shape, 2), torch.nan if x.is_floating_point() else 1)
@@ -76,7 +80,7 @@ def expanded(x):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
-@pytest.mark.parametrize("layout", [transposed, sliced, unaligned, expanded])
+@pytest.mark.parametrize("layout", [transposed, by_column, sliced, unaligned, expanded])
 def test_strided_inputs(call, layout, dtype):
     assert_matches_reference(call.to(dtype=dtype).map(layout))
 
