@@ -77,3 +77,19 @@ def test_input_settings_follow_the_weights():
 def test_import_needs_only_torch():
     code = "import sys, leadnet_ext.models; print({'timm','torchvision','PIL'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_conv3_averages_shifted_copies_in_eval_mode_only():
+    plain, shifting = (
+        build_backbone("conv3", (1, 9, 8), width=8, depths=[1, 2, 1], normalize=True, shift=shift)
+        for shift in (0, 1)
+    )
+    shifting.load_state_dict(plain.state_dict())
+    images = torch.nn.functional.pad(torch.randn(3, 1, 7, 6), [1] * 4)
+    assert shifting(images).equal(plain(images))
+    moves = [(0, 0), (1, 1), (1, -1), (-1, 1), (-1, -1)]
+    copies = torch.stack([plain.eval()(images.roll(move, (2, 3))) for move in moves])
+    torch.testing.assert_close(shifting.eval()(images), copies.mean(0))
+    for bad in ({"shift": -1}, {"depths": [1, 1]}):
+        with pytest.raises(ValueError, match=f"{next(iter(bad))} must be"):
+            build_backbone("conv3", (1, 8, 8), **bad)
