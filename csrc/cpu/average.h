@@ -1,4 +1,5 @@
-// The weighted average of Eq. 5, with a query or a key in each lane.
+// The weighted average of Eq. 5, with a query or a key in each lane. Queries and attributes play
+// the same part in it, so many attributes trade places with the queries and take the lanes.
 #pragma once
 
 #include "cpu/operands.h"
@@ -13,40 +14,45 @@ class Average {
   static constexpr int64_t kQueriesPerWalk = ByKey ? 1 : kLanes<T>;
 
  public:
-  explicit Average(const AverageArgs& a)
-      : a_(a),
+  Average(const AverageArgs& a, bool trades)
+      : a_(trades ? traded(a) : a),
+        trades_(trades),
+        grad_out_(a.out),
         similarity_(a.in.similarity, 0),
         values_(a.in.values, 0, turns_values(a.in.values)),
-        bias_(a.in.bias, 0, ByKey && worth_turning(a.in.bias, a.Q, a.N)),
+        bias_(a.in.bias, 0, ByKey && worth_turning(a.in.bias, a.Q)),
         cooled_(splat<V>(inverse_temperature<T>(a.in.temperature, a.fixed_temperature))),
         steps_(ceil_div(a.N, W::kKeysPerStep)),
-        grid_(split_rows(a.B, ceil_div(a.Q, kQueriesPerWalk), 0,
-                         threads_for(a.B * a.Q * a.N * a.C * (a.V + 50.0)))) {}
+        grid_(split_rows(a.B, ceil_div(a_.Q, kQueriesPerWalk), 0,
+                         threads_for(a.B * a.Q * a.N * a.C * (a.V + 50.0)))) {
+    if (trades) similarity_.swap(kQueries, kAttributes), bias_.swap(kQueries, kAttributes);
+  }
 
   void forward() const {
-    each_softmax(0, [&](int64_t, W walk, int64_t c, const V* weights, V*) {
+    each_softmax(a_.V, [&](int64_t, W walk, int64_t c, const V* weights, V* __restrict sums) {
+      T* const to = a_.out.as<T>() + a_.out.offset(walk.b, walk.q, c);
       value_tiles(walk, [&](auto size, int64_t first, auto value) LEADNET_INLINE {
         constexpr int S = size;
         V sum[S] = {};
         for (int64_t i = 0; i < walk.steps; ++i) {
           LEADNET_UNROLL for (int v = 0; v < S; ++v) sum[v] = weights[i] * value(i, v) + sum[v];
         }
-        T* const to = a_.out.as<T>() + a_.out.offset(walk.b, walk.q, c, first);
-        if constexpr (ByKey) return sum_each<S>(sum, to);
-        const int64_t stride = a_.out.stride[kQueries];
-        each_lane<T>(walk.count, [&](int i) LEADNET_INLINE {
-          LEADNET_UNROLL for (int v = 0; v < S; ++v) to[i * stride + v] = sum[v][i];
-        });
+        if constexpr (ByKey) return sum_each<S>(sum, to + first);
+        LEADNET_UNROLL for (int v = 0; v < S; ++v) sums[first + v] = sum[v];
       });
+      if constexpr (ByKey) return;
+      store_transposed(to, a_.out.stride[kQueries], walk.count, a_.V,
+                       [&](int64_t v) LEADNET_INLINE { return sums[v]; });
     });
   }
 
   void backward() const {
-    const Operand<T> grad_out(a_.out, 0);  // its axes [B, Q, C, V] stand in for [B, Q, N, C]
+    Operand<T> grad_out(grad_out_, 0);  // its axes [B, Q, C, V] stand in for [B, Q, N, C]
+    if (trades_) grad_out.swap(1, 2);
     const PartialSums<T> grad_similarity(a_.grad.similarity, grid_, 0, false);
     const OperandGradient grad_values(a_.grad.values, grid_),
         grad_temperature(a_.grad.temperature, grid_),
-        grad_bias(a_.grad.bias, grid_, ByKey && worth_turning(a_.grad.bias, a_.Q, a_.N));
+        grad_bias(a_.grad.bias, grid_, ByKey && worth_turning(a_.grad.bias, a_.Q));
     const int64_t steps = steps_, n_sums = a_.grad.values ? a_.V * steps : 0;
     each_softmax(steps + n_sums, [&](int64_t part, W walk, int64_t c, const V* weights, V* along) {
       // The values' gradient stays in lanes, [V][steps], over a part's queries of one episode.
@@ -104,6 +110,15 @@ class Average {
   }
 
  private:
+  // Inputs trade their axes once they are operands, which keeps a converted one in its order.
+  static AverageArgs traded(AverageArgs a) {
+    std::swap(a.Q, a.C);
+    a.out = swapped(a.out, 1, 2);
+    a.grad.similarity = swapped(a.grad.similarity, kQueries, kAttributes);
+    a.grad.bias = swapped(a.grad.bias, kQueries, kAttributes);
+    return a;
+  }
+
   // value_tiles needs the keys side by side.
   static bool turns_values(const View& values) {
     return ByKey && (values.stride[kKeys] > 1 || values.dtype != kDType<T>);
@@ -140,7 +155,8 @@ class Average {
       });
     };
     int64_t v = 0;
-    for (; v + 4 <= a_.V; v += 4) tile(std::integral_constant<int, 4>{}, v);
+    for (; v + 8 <= a_.V; v += 8) tile(std::integral_constant<int, 8>{}, v);
+    for (; v + 3 <= a_.V; v += 3) tile(std::integral_constant<int, 3>{}, v);
     for (; v < a_.V; ++v) tile(std::integral_constant<int, 1>{}, v);
   }
 
@@ -166,23 +182,30 @@ class Average {
     for (int64_t i = 0; i < walk.steps; ++i) weights[i] *= inverse;
   }
 
-  const AverageArgs& a_;
-  const Operand<T> similarity_, values_, bias_;
+  const AverageArgs a_;
+  const bool trades_;
+  const View& grad_out_;
+  Operand<T> similarity_, values_, bias_;
   const V cooled_;
   const int64_t steps_;
   const Grid grid_;  // its second axis counts walks
 };
 
-inline bool averages_by_key(const AverageArgs& a) { return streamed_side(a.Q, a.N) == Side::key; }
+template <class T, class F>
+void with_average(const AverageArgs& a, F f) {
+  const bool trades = a.C > kLanes<T> / 2 && a.in.similarity.stride[kAttributes] == 1;
+  if (!trades && (a.N >= 64 || keys_fill_lanes(a.Q, a.N))) return f(Average<T, true>(a, false));
+  f(Average<T, false>(a, trades));
+}
 
 template <class T>
 void average_forward(const AverageArgs& a) {
-  averages_by_key(a) ? Average<T, true>(a).forward() : Average<T, false>(a).forward();
+  with_average<T>(a, [](const auto& average) { average.forward(); });
 }
 
 template <class T>
 void average_backward(const AverageArgs& a) {
-  averages_by_key(a) ? Average<T, true>(a).backward() : Average<T, false>(a).backward();
+  with_average<T>(a, [](const auto& average) { average.backward(); });
 }
 
 }  // namespace

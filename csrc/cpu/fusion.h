@@ -165,7 +165,7 @@ class FusionStage {
   // taking each again. Gives up on a context with keys, and where a sum comes near underflow.
   template <class W>
   LEADNET_HD bool mix_exponentials(W walk) const {
-    if (a_.C == 1 || context_has_keys()) return false;
+    if (context_has_keys()) return false;
     const int64_t C = a_.C;
     Space* const spaces = spaces_.data();
     LogSumExp<V> mixture;
@@ -208,13 +208,20 @@ class FusionStage {
     }
     Key* const keys = keys_.data();
     V* term = terms_.data();
-    if (F != Fusion::sum && C == 1) {
-      for (int64_t i = 0; i < walk.steps; ++i) term[i] = keys[i].logit.add_only(term[i]);
-      return;
-    }
     for (int64_t c = 0; F != Fusion::sum && c < C; ++c) {
       for (int64_t i = 0; i < walk.steps; ++i, ++term) *term = keys[i].logit.add_seen(*term);
     }
+  }
+
+  // Under `per_attribute`, the logit of a lone attribute is its term. Leaves f(step, term) in
+  // terms_.
+  template <class W, class Visit>
+  LEADNET_HD void each_lone_logit(W walk, const Sheet<T>& sheet, Visit f) const {
+    constexpr Fusion F = Fusion::per_attribute;
+    const Normaliser<V> normaliser = spaces_[0].normaliser;
+    each_entry<F>(walk, 0, sheet,
+                  [&](int64_t i, int, const auto& entry, Key&, V& term)
+                      LEADNET_INLINE { term = f(i, Logit<F, V>::term(entry, normaliser)); });
   }
 
   // Writes value(step, attribute) to the output, which has `spaces` attributes.
@@ -222,7 +229,10 @@ class FusionStage {
   LEADNET_HD void write(W walk, int64_t spaces, Value value) const {
     T* const to = a_.out.as<T>() + a_.out.offset(walk.b, walk.q);
     const int64_t per_lane = a_.out.stride[W::kLaneAxis];
-    if (W::kLaneAxis == kKeys || spaces > kLanes<T> / 2) {
+    if (W::kLaneAxis == kKeys && spaces == 1) {
+      for (int64_t i = 0; i < walk.steps; ++i)
+        store(to + i * kLanes<T>, value(i, 0), walk.lanes(i));
+    } else if (W::kLaneAxis == kKeys || spaces > kLanes<T> / 2) {
       for (int64_t i = 0; i < walk.steps; ++i) {
         store_transposed(to + i * W::kKeysPerStep * spaces, per_lane, walk.lanes(i), spaces,
                          [&](int64_t c) LEADNET_INLINE { return value(i, c); });
@@ -254,13 +264,15 @@ class FusionStage {
         return load(sims + i * stride + c * per_space, walk.lanes(i)) * cooled;
       });
     } else {
-      if (F != Fusion::per_attribute || !mix_exponentials(walk)) find_logits<F>(walk, sheet);
-      const bool lone = F == Fusion::per_attribute && a_.C == 1;
-      const Normaliser<V> normaliser = kNormalises ? spaces_[0].normaliser : Normaliser<V>{};
       V* const logits = terms_.data();
-      for (int64_t i = 0; i < walk.steps; ++i) {
-        const Logit<F, V> logit{keys_[i].logit};
-        logits[i] = lone ? logit.total.only_term() : logit.value(normaliser);
+      if (F == Fusion::per_attribute && a_.C == 1) {
+        each_lone_logit(walk, sheet, [](int64_t, V logit) LEADNET_INLINE { return logit; });
+      } else {
+        if (F != Fusion::per_attribute || !mix_exponentials(walk)) find_logits<F>(walk, sheet);
+        const Normaliser<V> normaliser = kNormalises ? spaces_[0].normaliser : Normaliser<V>{};
+        for (int64_t i = 0; i < walk.steps; ++i) {
+          logits[i] = Logit<F, V>{keys_[i].logit}.value(normaliser);
+        }
       }
       write(walk, 1, [&](int64_t i, int64_t) LEADNET_INLINE { return logits[i]; });
     }
@@ -286,12 +298,23 @@ class FusionStage {
         spaces_[c].normaliser = {walk.load_per_query(saved.normaliser_top(c, walk.q)),
                                  walk.load_per_query(saved.normaliser_log_sum(c, walk.q))};
       }
-      if constexpr (F != Fusion::sum) find_logits<F>(walk, saved);
       const auto g = grad_out.line(walk, 0);
-      for (int64_t i = 0; i < walk.steps; ++i) {
-        keys_[i].scaled_gradient = Logit<F, V>{keys_[i].logit}.scaled_gradient(g[i]);
+      if (F == Fusion::per_attribute && a_.C == 1) {
+        V sum{};
+        each_lone_logit(walk, saved, [&](int64_t i, V logit) LEADNET_INLINE {
+          const V share =
+              logit == minus_infinity<V>() ? V{} : g[i] + (logit - logit);  // NaN spreads
+          sum += share;
+          return share;
+        });
+        spaces_[0].summed_shares = W::sum_of_keys(sum);
+      } else {
+        if constexpr (F != Fusion::sum) find_logits<F>(walk, saved);
+        for (int64_t i = 0; i < walk.steps; ++i) {
+          keys_[i].scaled_gradient = Logit<F, V>{keys_[i].logit}.scaled_gradient(g[i]);
+        }
+        find_shares<F>(walk);
       }
-      find_shares<F>(walk);
       V temperature{};
       for (int64_t c = 0; c < a_.C; ++c) temperature += distribute<F>(walk, c, saved, grad, sinks);
       if (sinks.temperature) sinks.temperature.add(walk, 0, 0, temperature);

@@ -47,9 +47,17 @@ struct Walk {
 };
 
 // Whether walks by key gain from a copy of this operand with the keys side by side.
-inline bool worth_turning(const View& view, int64_t Q, int64_t N) {
-  return streamed_side(Q, N) == Side::key && Q > 2 && view.stride[kQueries] == 0 &&
-         view.stride[kKeys] > 1;
+inline bool worth_turning(const View& view, int64_t Q) {
+  return Q > 2 && view.stride[kQueries] == 0 && view.stride[kKeys] > 1;
+}
+
+inline bool worth_turning(const View& view, const AttributeArgs& a) {
+  return streamed_side(a.Q, a.N) == Side::key && worth_turning(view, a.Q);
+}
+
+inline View swapped(View view, int one, int another) {
+  std::swap(view.size[one], view.size[another]), std::swap(view.stride[one], view.stride[another]);
+  return view;
 }
 
 // The axes of an operand, from the outermost to the innermost.
@@ -136,6 +144,7 @@ class Operand {
             view_.stride[kKeys] * W::kKeysPerStep, walk};
   }
   const View& view() const { return view_; }
+  void swap(int one, int another) { view_ = swapped(view_, one, another); }
 
  private:
   static LEADNET_HD Vec<T> gather(const T* from, int64_t stride, int count) {
@@ -157,10 +166,10 @@ struct Operands {
 
   explicit Operands(const AttributeArgs& a)
       : kappa_query(a.in.kappa_query, 1),
-        kappa_key(a.in.kappa_key, 1, worth_turning(a.in.kappa_key, a.Q, a.N)),
-        bias(a.in.bias, 0, worth_turning(a.in.bias, a.Q, a.N)),
+        kappa_key(a.in.kappa_key, 1, worth_turning(a.in.kappa_key, a)),
+        bias(a.in.bias, 0, worth_turning(a.in.bias, a)),
         tau(a.in.tau, 1),
-        log_context(a.in.log_context, 0, worth_turning(a.in.log_context, a.Q, a.N)),
+        log_context(a.in.log_context, 0, worth_turning(a.in.log_context, a)),
         inverse_temperature(
             leadnet::inverse_temperature<T>(a.in.temperature, a.fixed_temperature)) {}
 };
@@ -251,10 +260,10 @@ struct OperandGradients {
 
   OperandGradients(const AttributeArgs& a, const Grid& grid)
       : kappa_query(a.grad.kappa_query, grid),
-        kappa_key(a.grad.kappa_key, grid, worth_turning(a.grad.kappa_key, a.Q, a.N)),
-        bias(a.grad.bias, grid, worth_turning(a.grad.bias, a.Q, a.N)),
+        kappa_key(a.grad.kappa_key, grid, worth_turning(a.grad.kappa_key, a)),
+        bias(a.grad.bias, grid, worth_turning(a.grad.bias, a)),
         tau(a.grad.tau, grid),
-        log_context(a.grad.log_context, grid, worth_turning(a.grad.log_context, a.Q, a.N)),
+        log_context(a.grad.log_context, grid, worth_turning(a.grad.log_context, a)),
         temperature(a.grad.temperature, grid) {}
 
   void finish() const {

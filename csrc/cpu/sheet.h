@@ -2,7 +2,7 @@
 //
 // The rows of one side are *streamed*: they lie along a sheet's lines, one to a lane, and are
 // mapped as they are read. A few rows of the other side are *held* in scratch meanwhile, and have a
-// line each. Queries are streamed, unless the keys fill the lanes better.
+// line each. Queries are streamed, unless the keys fill the lanes better or are too many.
 #pragma once
 
 #include "cpu/parallel.h"
@@ -19,10 +19,15 @@ inline bool normalises(Metric metric, Side side) {
   return side == Side::query ? normalises_query(metric) : normalises_key(metric);
 }
 
+// Whether walks with a key in each lane take fewer steps than those with a query in each.
+inline bool keys_fill_lanes(int64_t Q, int64_t N) {
+  return Q * (ceil_div(N, 8) + 2) < ceil_div(Q, 8) * (N + 1);
+}
+
 // From the sizes alone, since it decides the layout that the forward saves for the backward.
 inline Side streamed_side(int64_t Q, int64_t N) {
-  const bool keys = N >= 64 || Q * (ceil_div(N, 8) + 2) < ceil_div(Q, 8) * (N + 1);
-  return keys ? Side::key : Side::query;
+  const bool too_many_to_hold = N >= std::clamp<int64_t>(Q, 64, 208);
+  return too_many_to_hold || keys_fill_lanes(Q, N) ? Side::key : Side::query;
 }
 
 // The queries and keys that are compared at one time.

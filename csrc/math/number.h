@@ -79,9 +79,6 @@ struct LogSumExp {
     sum += ratio;
     return ratio;
   }
-  // add_seen and value for a sum of one term, which needs no exponential and no logarithm.
-  LEADNET_HD V add_only(V x) { return sum = x == minus_infinity<V>() ? V{} : x - top + 1; }
-  LEADNET_HD V only_term() const { return sum == V{} ? minus_infinity<V>() : top * sum; }
   LEADNET_HD void merge(const LogSumExp& other) { add(other.top, other.sum); }
   LEADNET_HD V value() const { return top + Number<V>::log(sum); }
   // log(sum) and 1 / sum, both 0 when there are no terms, so that no NaN comes of masking.

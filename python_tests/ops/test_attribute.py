@@ -80,7 +80,8 @@ def test_more_keys_than_queries(backend, seed):
         ((7,), 140, 3, 3, 40),  # by episode
         ((), 3, 300, 5, 90),  # by key
         ((), 2, 20, 90, 150),  # keys in the lanes, by attribute
-        ((), 215, 130, 2, 37),  # several chunks of both
+        ((), 215, 230, 2, 37),  # several chunks of both
+        ((), 215, 130, 2, 37),  # many held keys
         ((), 40, 3, 2, 2100),  # wide rows
     ],
     ids=str,
@@ -91,7 +92,8 @@ def test_large_sizes_on_several_threads(backend, shape, threads, set_threads):
     rng = random.Random(str((shape, threads)))
     for _ in range(3):
         call = random_call(rng, *shape).to(backend)
-        assert_matches_reference(call)
+        # A broadcast operand's gradient sums up to 100,000 float32 terms, which may cancel to 0.
+        assert_matches_reference(call, 2e-4)
         assert_close(call.results(), call.results(), rtol=0, atol=0)
         assert_close(call.outputs(), call.leaves().outputs())
 

@@ -26,9 +26,20 @@ def test_odd_sizes(backend, seed):
     assert_matches_reference(random_average(rng, *sizes).to(backend, dtype))
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_attributes_that_fill_the_lanes(backend, seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    sizes = map(rng.choice, [[1, 2], [1, 5], [1, 7], [9, 16, 37], [1, 4, 12, 21]])
+    dtype = [torch.float32, torch.float64, torch.bfloat16][seed % 3]
+    assert_matches_reference(random_average(rng, *sizes).to(backend, dtype))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "shape", [(1, 300, 70, 3, 1), (5, 40, 90, 2, 3), (1, 700, 21, 3, 2)], ids=str
+    "shape",
+    [(1, 300, 70, 3, 1), (5, 40, 90, 2, 3), (1, 700, 21, 3, 2), (1, 20, 30, 70, 2)],
+    ids=str,
 )
 def test_large_sizes_on_several_threads(backend, shape, set_threads):
     set_threads(4)
