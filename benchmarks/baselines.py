@@ -8,6 +8,19 @@ Shapes: B episodes, Q queries, N keys, M support rows, C attributes, D/E/H width
 import torch
 import torch.nn.functional as F
 
+from leadnet_ext.reference.gemm import product
+
+
+def gemm(rows, other):
+    """`rows @ other`. Tuned forms get the same choice of torch's GEMMs as the ops' linear maps."""
+    if torch.compiler.is_compiling() or rows.numel() * other.shape[-1] < 1 << 22:
+        return rows @ other
+    return (
+        product(rows, other.view(other.shape[-2:]))
+        if other.shape[:-2].numel() == 1
+        else rows @ other
+    )
+
 
 def literal_similarity(query, key, *, weight=None, scale=None, shift=None, metric="cosine"):
     """[..., Q, D], [..., N, D] -> [..., Q, N, C]."""
@@ -33,17 +46,16 @@ def tuned_similarity(query, key, *, weight=None, scale=None, shift=None):
     """Cosine only. One GEMM for either kind of map; diagonal maps never build [C, Q, D]."""
     if weight is not None:
         flat = weight.permute(1, 0, 2).flatten(1)
-        q, k = ((x @ flat).unflatten(-1, (len(weight), -1)) for x in (query, key))
+        q, k = (gemm(x, flat).unflatten(-1, (len(weight), -1)) for x in (query, key))
         q, k = (F.normalize(x if shift is None else x + shift, dim=-1) for x in (q, k))
         return torch.einsum("...qce,...nce->...qnc", q, k)
     if query.shape[-2] < key.shape[-2]:  # map the side with fewer rows
         return tuned_similarity(key, query, scale=scale, shift=shift).transpose(-3, -2)
     k = F.normalize(key.unsqueeze(-2) * scale + shift, dim=-1)
-    dot = (query @ (k * scale).flatten(-3, -2).mT).unflatten(-1, k.shape[-3:-1])
+    dot = gemm(query, (k * scale).flatten(-3, -2).mT).unflatten(-1, k.shape[-3:-1])
     dot = dot + (k * shift).sum(-1).unsqueeze(-3)
-    norm = (
-        query.square() @ scale.square().T + 2 * query @ (scale * shift).T + shift.square().sum(-1)
-    )
+    norm = gemm(query.square(), scale.square().T) + gemm(query, (2 * scale * shift).T)
+    norm = norm + shift.square().sum(-1)
     return dot * norm.clamp_min(1e-24).rsqrt().unsqueeze(-2)
 
 
@@ -61,12 +73,12 @@ def tuned_cosine(query, key, temperature):
     """No map. The side with more rows is divided after the product, if that is smaller."""
     (q, d), n = query.shape[-2:], key.shape[-2]
     if q < n and q < d:
-        product = F.normalize(query, dim=-1) / temperature @ key.mT
-        return product / key.norm(dim=-1).clamp_min(1e-12).unsqueeze(-2)
+        dot = gemm(F.normalize(query, dim=-1) / temperature, key.mT)
+        return dot / key.norm(dim=-1).clamp_min(1e-12).unsqueeze(-2)
     key = F.normalize(key, dim=-1) / temperature
     if n < d:
-        return query @ key.mT / query.norm(dim=-1, keepdim=True).clamp_min(1e-12)
-    return F.normalize(query, dim=-1) @ key.mT
+        return gemm(query, key.mT) / query.norm(dim=-1, keepdim=True).clamp_min(1e-12)
+    return gemm(F.normalize(query, dim=-1), key.mT)
 
 
 def tuned_sqeuclidean(query, key):

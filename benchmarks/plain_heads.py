@@ -8,10 +8,10 @@ from . import baselines
 
 def tuned_default_loss(head, support, labels, query, query_labels, n_way):
     """The default head's loss: one GEMM, then batched products."""
-    n_rows, temperature = support.shape[-2], head.temperature
+    n_rows, temperature, weight = support.shape[-2], head.temperature, head.maps.weight
     rows = torch.cat([support, query], -2) - support.mean(-2, keepdim=True)
     rows = F.dropout(rows, head.options.input_dropout, head.training)
-    mapped = (rows @ head.maps.weight.flatten(1)).unflatten(-1, head.maps.weight.shape[1:])
+    mapped = baselines.gemm(rows, weight.flatten(1)).unflatten(-1, weight.shape[1:])
     mapped = (mapped - mapped[:, :n_rows].mean(1, keepdim=True)).transpose(1, 2)
     members = F.one_hot(labels, n_way).to(support.dtype)
     sums, unit = members.T @ mapped[:, :, :n_rows], F.normalize(mapped, dim=-1)

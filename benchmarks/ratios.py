@@ -63,7 +63,7 @@ def table(timings):
                 ours, *others = row["megabytes"].values()
                 line += f"{ours:6.0f} MB" + (f" /{min(others):5.0f}" if others else "")
             yield f"{line}  {listed(row['ratios'])}"
-        if len(group["shapes"]) > 1:
+        if len(group["shapes"]) > 1 and group["geometric_mean"]:
             yield f"  {'geometric mean':<81}  {listed(group['geometric_mean'])}"
 
 

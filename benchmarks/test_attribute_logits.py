@@ -110,7 +110,7 @@ def compare_linear(compare, leaf, s, op):
 
     def by_attribute(query, key, weight, *rest):
         flat = weight.transpose(0, 1).flatten(1)
-        mapped = ((x @ flat).unflatten(-1, (s.C, s.E)) for x in (query, key))
+        mapped = (baselines.gemm(x, flat).unflatten(-1, (s.C, s.E)) for x in (query, key))
         return baselines.tuned_mapped_logits(*mapped, *rest, TEMPERATURE)
 
     expanded = s.B * s.C * s.D * (s.Q + s.N + 2 * s.E)  # matmul copies what it broadcasts
@@ -176,10 +176,14 @@ def test_no_map_sqeuclidean(compare, leaf, shape):
     def literal(query, key):
         return baselines.literal_similarity(query, key, metric="sqeuclidean")[..., 0]
 
+    def by_gemm(query, key):
+        squares = query.square().sum(-1, keepdim=True) + key.square().sum(-1).unsqueeze(-2)
+        return 2 * baselines.gemm(query, key.mT) - squares
+
     compare(
         "attribute_logits, no map, sqeuclidean",
         rows(leaf, shape),
         lambda query, key: ops.attribute_logits(query, key, metric="sqeuclidean", fusion="sum"),
-        [baselines.tuned_sqeuclidean],
+        [baselines.tuned_sqeuclidean, by_gemm],
         literal=if_it_fits(literal, plain_cost(shape).products),
     )

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from leadnet_ext import ops
 from leadnet_ext.nn.options import HeadOptions
 from leadnet_ext.reference import checks
-from leadnet_ext.reference.linear import product
+from leadnet_ext.reference.gemm import product
 
 
 class Maps(nn.Module):

@@ -6,10 +6,18 @@ from typing import cast
 from torch import Tensor, nn
 
 from leadnet_ext.nn.options import HeadOptions
+from leadnet_ext.reference.gemm import linear, product
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, through the faster GEMM."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 def mlp(dim: int, hidden_dim: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(dim, hidden_dim), nn.ReLU(), nn.Linear(hidden_dim, dim))
+    return nn.Sequential(Linear(dim, hidden_dim), nn.ReLU(), Linear(hidden_dim, dim))
 
 
 def classify(rows: Tensor, network: nn.Sequential, classifier: nn.Linear) -> Tensor:
@@ -18,7 +26,7 @@ def classify(rows: Tensor, network: nn.Sequential, classifier: nn.Linear) -> Ten
     hidden = first(rows).relu()
     if math.prod(rows.shape[:-1]) <= classifier.out_features:
         return classifier(last(hidden))
-    return nn.functional.linear(hidden, classifier.weight @ last.weight, classifier(last.bias))
+    return linear(hidden, product(classifier.weight, last.weight), classifier(last.bias))
 
 
 class KappaNetwork(nn.Module):
@@ -27,12 +35,12 @@ class KappaNetwork(nn.Module):
     def __init__(self, options: HeadOptions) -> None:
         super().__init__()
         self.residual = mlp(options.dim, options.hidden_dim)
-        self.classifier = nn.Linear(options.dim, options.n_attributes)
+        self.classifier = Linear(options.dim, options.n_attributes)
         if options.rescale_kappa:
             nn.init.zeros_(self.classifier.weight)
             nn.init.zeros_(self.classifier.bias)
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.classifier.weight.dtype)
-        direct = nn.functional.linear(rows, self.classifier.weight)
+        direct = linear(rows, self.classifier.weight)
         return direct + classify(rows, self.residual, self.classifier)

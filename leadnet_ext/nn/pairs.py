@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from leadnet_ext import ops
 from leadnet_ext.nn.labels import SupportLabels
 from leadnet_ext.nn.mixed_options import MixedOptions
+from leadnet_ext.nn.networks import Linear
 from leadnet_ext.nn.scorer import log_softmax
 
 
@@ -16,7 +17,7 @@ class _LabelledRows(nn.Module):
 
     def __init__(self, options: MixedOptions, bias: bool) -> None:
         super().__init__()
-        self.row = nn.Linear(options.dim, options.hidden_dim, bias=bias)
+        self.row = Linear(options.dim, options.hidden_dim, bias=bias)
         self.label = nn.Embedding(options.n_labels, options.hidden_dim)
 
     def forward(self, rows: Tensor, labels: Tensor | None) -> Tensor:
@@ -32,7 +33,7 @@ class PairSelector(nn.Module):
         super().__init__()
         self.pooling = options.pooling
         self.query = _LabelledRows(options, bias=True)
-        self.support = nn.Linear(options.dim, options.hidden_dim, bias=False)
+        self.support = Linear(options.dim, options.hidden_dim, bias=False)
         self.classifier = nn.Linear(options.hidden_dim, options.n_attributes)
 
     def forward(self, support: Tensor, labels: SupportLabels, query: Tensor, own: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from leadnet_ext import ops
 from leadnet_ext.nn.labels import SupportLabels
 from leadnet_ext.nn.networks import classify, mlp
 from leadnet_ext.nn.options import HeadOptions
+from leadnet_ext.reference.gemm import linear
 
 _MOST_TRIPLETS = 2**30
 _EXACT_ROWS = 256
@@ -47,7 +48,7 @@ class TripletContext(nn.Module):
     def terms(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """What each row `[..., M, D]` adds to the first layer as anchor, positive and negative."""
         weight = self.triplet.weight.reshape(-1, self.options.dim)  # [H, 3 D] read as [3 H, D]
-        terms = nn.functional.linear(features.to(weight.dtype), weight).unflatten(-1, (-1, 3))
+        terms = linear(features.to(weight.dtype), weight).unflatten(-1, (-1, 3))
         anchor, positive, negative = terms.unbind(-1)
         return anchor + self.triplet.bias.to(anchor.dtype), positive, negative
 
@@ -95,5 +96,5 @@ class TripletContext(nn.Module):
         if self.inner is None or self.outer is None:
             return self.classifier(pooled)
         # The inner layer is linear, so it commutes with the sum over triplets.
-        pooled = nn.functional.linear(pooled, self.inner.weight) + count * self.inner.bias
+        pooled = linear(pooled, self.inner.weight) + count * self.inner.bias
         return classify(pooled, self.outer, self.classifier)

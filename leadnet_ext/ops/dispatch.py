@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .. import native
+from ..reference.numerics import transformed
 
 
 class _Choice(threading.local):
@@ -28,11 +28,6 @@ def use_reference() -> Iterator[None]:
         yield
     finally:
         _choice.reference = before
-
-
-def transformed() -> bool:
-    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def has_kernel(first: Tensor) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatch import transformed
+from ..reference.numerics import transformed
 
 
 def needs_gradient(tensors: Sequence[Any]) -> bool:

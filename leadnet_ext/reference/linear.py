@@ -1,12 +1,10 @@
-"""Linear maps, through torch's GEMM."""
-
-import platform
+"""Linear maps into each attribute space."""
 
 import torch
 from torch import Tensor
 
 from . import checks
-from .numerics import autocasting, full_precision, promoted
+from .gemm import product
 
 
 def check_weight(weight: Tensor, rows: Tensor) -> tuple[int, int]:
@@ -54,28 +52,3 @@ def _all_attributes(weight: Tensor, *all_rows: Tensor) -> list[Tensor]:
     c, _, e = weight.shape
     side_by_side = weight.transpose(0, 1).flatten(1)
     return [product(rows, side_by_side).view(*rows.shape[:-1], c, e) for rows in all_rows]
-
-
-def _has_gemm(dtype: torch.dtype) -> bool:
-    """Whether this CPU multiplies `dtype` itself. If not, float32 is many times faster."""
-    if platform.machine() != "x86_64":
-        return True
-    if dtype == torch.bfloat16:
-        return torch.cpu._is_avx512_bf16_supported()
-    return torch.cpu._is_amx_fp16_supported()
-
-
-_EMULATED = [dtype for dtype in (torch.bfloat16, torch.float16) if not _has_gemm(dtype)]
-
-
-def product(rows: Tensor, weight: Tensor) -> Tensor:
-    """`[..., D]` by `[D, E]`, or `[R, D]` by `[C, D, E]`, for any mix of dtypes."""
-    dtype = promoted(rows, weight)
-    if dtype != torch.float64 and autocasting(rows):
-        dtype = torch.get_autocast_dtype(rows.device.type)
-    if rows.is_cpu and dtype in _EMULATED:
-        with full_precision(rows):
-            return product(rows.float(), weight.float()).to(dtype)
-    if rows.dtype != weight.dtype:
-        rows, weight = rows.to(dtype), weight.to(dtype)
-    return rows @ weight if weight.dim() == 2 else rows.expand(weight.shape[0], -1, -1).bmm(weight)

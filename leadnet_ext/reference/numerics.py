@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 NORM_FLOOR = 1e-12
 
@@ -24,6 +25,11 @@ def accumulator(first: Tensor, *others: Tensor | None) -> torch.dtype:
 
 def autocasting(like: Tensor) -> bool:
     return not like.is_meta and torch.is_autocast_enabled(like.device.type)
+
+
+def transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def as_result(out: Tensor, first: Tensor, *others: Tensor | None) -> Tensor:
