@@ -1,5 +1,6 @@
 """Options and fixtures of the benchmarks. `ratios.py` prints the summary."""
 
+import os
 import random
 import time
 
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.stash[_RESULTS], config.stash[_NOTES] = [], []
+    # A pool of compile workers would start up on the cores that are being timed.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     option = config.option
     if option.threads:
         torch.set_num_threads(option.threads)

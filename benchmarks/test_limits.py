@@ -57,7 +57,7 @@ def fma_peak(folder):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_share_of_the_fma_peak(timed, note, cpu, tmp_path, mode):
+def test_share_of_the_fma_peak(benchmark, timed, note, cpu, tmp_path, mode):
     """The target is 60%. Only the multiply-adds that the formulas need are counted.
 
     For each element of a mapped query, the forward takes one to map it, one for its norm and one
@@ -67,9 +67,12 @@ def test_share_of_the_fma_peak(timed, note, cpu, tmp_path, mode):
     q, n, c, d = 75, 5, 64, 640
     needed = q * c * d * (n + 2 + (0 if mode == "forward" else 2 * n + 4))
     forms = {"fused": call(diagonal(q, n, c, d), mode)}
-    rate = needed / timed(forms, op="FMA peak", mode=mode, shape="Q=75 N=5 C=64 D=640")["fused"]
-    peak = fma_peak(tmp_path)
-    note(f"diagonal maps, {mode}: {rate / 1e9:.1f} of {peak / 1e9:.1f} GFMA/s, {rate / peak:.0%}")
+    median = timed(forms, op="FMA peak", mode=mode, shape="Q=75 N=5 C=64 D=640")["fused"]
+    fastest, peak = benchmark.stats["min"], fma_peak(tmp_path)  # the peak is a fastest round too
+    note(
+        f"diagonal maps, {mode}: {needed / fastest / peak:.0%} of {peak / 1e9:.1f} GFMA/s in the "
+        f"fastest call, {needed / median / peak:.0%} in the median one"
+    )
 
 
 LARGE = {

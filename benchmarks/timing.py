@@ -91,7 +91,7 @@ def measure(benchmark, forms, budget, rounds=None, clock=time.perf_counter):
 
     if rounds is None:
         slowest = max(sum(turn(name)) for name in forms)
-    count = rounds or max(3, int(budget / slowest))
+    count = rounds or max(3, int(budget / slowest), min(9, int(4 * budget / slowest)))
     ours, *others = forms
 
     def before_ours():
