@@ -40,35 +40,51 @@ struct UnitRows {
   Rows<T> from(int64_t row) const { return {&values[row * width], width}; }
 };
 
-// One episode's matrix, in blocks that `parts` threads take in turn. A symmetric matrix is computed
-// on one side of the diagonal.
+// Copies the blocks above the diagonal of a square matrix to their places below it.
+template <class T>
+void mirror(T* matrix, int64_t size, int64_t block, int64_t parts) {
+  constexpr int L = kLanes<T>;
+  parallel(parts, [&](int64_t part) {
+    const auto edge = [&](int64_t i) {  // of shares with equal areas
+      return round_up(int64_t(size * std::sqrt(double(i) / parts)), L);
+    };
+    for (int64_t r = edge(part); r < std::min(size, edge(part + 1)); r += L) {
+      const int count = lanes_left<T>(r, size);
+      store_transposed(matrix + r * size, size, count, r - r % block,
+                       [&](int64_t m)
+                           LEADNET_INLINE { return load(matrix + m * size + r, count); });
+    }
+  });
+}
+
+// One episode's matrix. Each of `parts` threads takes a run of blocks, and so has pages of its own.
+// A symmetric matrix is computed on one side of the diagonal.
 template <class T>
 void fill_distances(const DistanceArgs& a, const UnitRows<T>& rows, const UnitRows<T>& refs, T* out,
                     int64_t parts) {
   constexpr int64_t kBlock = 32;
+  const int64_t down = ceil_div(a.M, kBlock), across = ceil_div(a.R, kBlock);
   parallel(parts, [&](int64_t part) {
+    const Range own = split(a.self ? down * (down + 1) / 2 : down * across, parts, part);
     T sums[kBlock * kBlock] = {};
-    int64_t turn = 0;
+    int64_t block = 0;
     for (int64_t m0 = 0; m0 < a.M; m0 += kBlock) {
-      for (int64_t r0 = a.self ? m0 : 0; r0 < a.R; r0 += kBlock) {
-        if (turn++ % parts != part) continue;
+      for (int64_t r0 = a.self ? m0 : 0; r0 < a.R; r0 += kBlock, ++block) {
+        if (block < own.begin || block >= own.end) continue;
         const int64_t lines = std::min(kBlock, a.M - m0), columns = std::min(kBlock, a.R - r0);
         pair_sums<true>(refs.from(r0), columns, rows.from(m0), 0, lines, rows.width, sums, kBlock);
         for (int64_t m = 0; m < lines; ++m) {
           for (int64_t r = 0; r < columns; r += kLanes<T>) {
-            T* sum = sums + m * kBlock + r;
+            const Vec<T> sum = load(sums + m * kBlock + r);
             const Vec<T> shortfalls = load(&refs.shortfalls[r0 + r]) + rows.shortfalls[m0 + m];
-            const Vec<T> distance = unit_distance(a.distance, load(sum), shortfalls);
-            store(sum, distance);
-            store(out + (m0 + m) * a.R + r0 + r, distance, lanes_left<T>(r, columns));
+            store(out + (m0 + m) * a.R + r0 + r, unit_distance(a.distance, sum, shortfalls),
+                  lanes_left<T>(r, columns));
           }
-        }
-        for (int64_t r = 0; a.self && r0 != m0 && r < columns; ++r) {
-          for (int64_t m = 0; m < lines; ++m) out[(r0 + r) * a.R + m0 + m] = sums[m * kBlock + r];
         }
       }
     }
   });
+  if (a.self && a.M > kBlock) mirror(out, a.M, kBlock, parts);
 }
 
 template <class T>
