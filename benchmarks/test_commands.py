@@ -1,6 +1,7 @@
 """Each command from start to exit, on a folder of images, and on ten times as many."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -11,16 +12,21 @@ from .test_data import write_jpegs
 pytestmark = pytest.mark.full
 SIZES = {"fused": 600, "ten times the images": 6000}
 TRAINING = ["--set", "train.steps=20", "--set", "eval.episodes=1000", "--overwrite"]
+# The command reads its own peak: the one that `wait4` gives starts at this process's size.
+WEIGHED = """
+import atexit, runpy, sys
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+runpy.run_module("leadnet_ext.cli", run_name="__main__")
+"""
 
 
 def leadnet(*arguments, cache):
     """Run a command, and return its peak resident megabytes."""
-    command = [sys.executable, "-m", "leadnet_ext.cli", *map(str, arguments)]
+    command = [sys.executable, "-c", WEIGHED, *map(str, arguments)]
     environment = os.environ | {"LEADNET_CACHE": str(cache)}
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    assert done.returncode == 0, done.stderr
+    return int(re.search(r"VmHWM:\s+(\d+)", done.stderr)[1]) / 1024
 
 
 @pytest.fixture(scope="module")

@@ -153,4 +153,4 @@ def test_whole_step(timed, device, backbone, size, preset):
     forms = {"fused": step(fused), "literal head": step(literal)}
     forms["no head"] = step(lambda support, query: support.mean() + query.mean())
     shape = f"{backbone}, {size} px, {preset} head"
-    timed(forms, op="whole training step", mode="5-way 5-shot", shape=shape)
+    timed(forms, op="whole training step", mode="5-way 5-shot", shape=shape, rounds=9)

@@ -19,7 +19,8 @@ def _has_gemm(dtype: torch.dtype) -> bool:
     if platform.machine() != "x86_64":
         return True
     if dtype == torch.bfloat16:
-        return torch.cpu._is_avx512_bf16_supported()
+        allowed = torch.ops.mkldnn._is_mkldnn_bf16_supported  # ONEDNN_MAX_CPU_ISA may forbid it
+        return torch.cpu._is_avx512_bf16_supported() and allowed()
     return torch.cpu._is_amx_fp16_supported()
 
 
