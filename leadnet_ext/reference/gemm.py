@@ -1,5 +1,6 @@
 """Matrix products, each through the faster of the GEMMs that torch has for this processor."""
 
+import functools
 import math
 import platform
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch import Tensor
 from .numerics import autocasting, full_precision, promoted, transformed
 
 _PLAIN = (Tensor, torch.nn.Parameter)
+_SPAN = 256  # terms of one sum; longer ones would round over twice as badly as those of `@`
 _FEWEST_FOR_ONEDNN = 1 << 22  # multiply-adds; it takes about 0.4 ms to prepare for a new shape
 
 
@@ -37,6 +39,11 @@ _EMULATED = [dtype for dtype in (torch.bfloat16, torch.float16) if not _has_gemm
 _ONEDNN = _onednn_is_faster()
 
 
+def _onednn(rows: Tensor, weight: Tensor) -> Tensor:
+    turned = weight.T.contiguous() if weight.stride(0) == 1 else weight.contiguous().T
+    return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), turned, None, "none", [], "")
+
+
 class _OneDnnProduct(torch.autograd.Function):
     """`[R, D] @ [D, E]`. Its backward is made of products, and so has derivatives of its own."""
 
@@ -45,7 +52,8 @@ class _OneDnnProduct(torch.autograd.Function):
         needs_rows, needs_weight = ctx.needs_input_grad
         ctx.save_for_backward(rows if needs_weight else None, weight if needs_rows else None)
         ctx.turned = weight.stride(0) == 1
-        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), weight.T, None, "none", [], "")
+        spans = zip(rows.split(_SPAN, 1), weight.split(_SPAN), strict=True)
+        return functools.reduce(Tensor.add_, (_onednn(*span) for span in spans))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
@@ -78,8 +86,6 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
 def _matmul(rows: Tensor, weight: Tensor) -> Tensor:
     if not _suits_onednn(rows, weight):
         return rows @ weight
-    if not (weight.is_contiguous() or weight.T.is_contiguous()):
-        weight = weight.contiguous()
     flat = _OneDnnProduct.apply(rows.reshape(math.prod(rows.shape[:-1]), -1), weight)
     return flat.view(*rows.shape[:-1], -1)
 

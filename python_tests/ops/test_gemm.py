@@ -37,7 +37,8 @@ def derivatives(f, *inputs):
 
 @pytest.mark.parametrize("of_rows", LAYOUTS)
 @pytest.mark.parametrize("of_weight", LAYOUTS)
-def test_values_and_two_derivatives(of_rows, of_weight):
+def test_values_and_two_derivatives(of_rows, of_weight, monkeypatch):
+    monkeypatch.setattr(gemm, "_SPAN", 8)
     for shape, width in [((3, 7, 19), 11), ((1, 5), 1), ((33, 1), 4), ((1, 18), 17)]:
         rows = LAYOUTS[of_rows](torch.randn(shape))
         weight = LAYOUTS[of_weight](torch.randn(shape[-1], width) / 4)
@@ -89,3 +90,12 @@ def test_transforms_and_tracers_see_a_plain_product():
     torch.testing.assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(rows), f(rows))
     with torch.autocast("cpu", torch.bfloat16):
         assert f(rows).dtype == torch.bfloat16
+
+
+@pytest.mark.skipif(not gemm._onednn_is_faster(), reason="the route is not taken on this processor")
+@pytest.mark.parametrize("offset", [0, 30])
+@pytest.mark.parametrize("width", [300, 512, 640, 2048, 4001])
+def test_error_is_within_twice_that_of_a_plain_product(width, offset):
+    rows, weight = torch.randn(200, width) + offset, torch.randn(width, 256) + offset / 30
+    exact = rows.double() @ weight.double()
+    assert (gemm.product(rows, weight) - exact).norm() <= 2 * (rows @ weight - exact).norm()
