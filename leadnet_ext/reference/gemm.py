@@ -1,7 +1,6 @@
 """Matrix products, each through the faster of the GEMMs that torch has for this processor."""
 
 import functools
-import math
 import platform
 from pathlib import Path
 from typing import Any
@@ -86,7 +85,7 @@ def _suits_onednn(rows: Tensor, weight: Tensor) -> bool:
 def _matmul(rows: Tensor, weight: Tensor) -> Tensor:
     if not _suits_onednn(rows, weight):
         return rows @ weight
-    flat = _OneDnnProduct.apply(rows.reshape(math.prod(rows.shape[:-1]), -1), weight)
+    flat = _OneDnnProduct.apply(rows.reshape(-1, rows.shape[-1]), weight)
     return flat.view(*rows.shape[:-1], -1)
 
 

@@ -90,10 +90,11 @@ def test_more_keys_than_queries(backend, seed):
 def test_large_sizes_on_several_threads(backend, shape, threads, set_threads):
     set_threads(threads)
     rng = random.Random(str((shape, threads)))
+    # There a broadcast operand's gradient sums 50,000 float32 terms or more, which cancel to 0.
+    tolerance = 2e-4 if shape[1] * shape[2] > 25_000 else None
     for _ in range(3):
         call = random_call(rng, *shape).to(backend)
-        # A broadcast operand's gradient sums up to 100,000 float32 terms, which may cancel to 0.
-        assert_matches_reference(call, 2e-4)
+        assert_matches_reference(call, tolerance)
         assert_close(call.results(), call.results(), rtol=0, atol=0)
         assert_close(call.outputs(), call.leaves().outputs())
 
